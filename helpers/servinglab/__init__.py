@@ -1,0 +1,64 @@
+"""Helpers that the notebooks use to start servers, load them and read their metrics."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from servinglab.errors import BadInputError, ServerError, ServinglabError
+    from servinglab.load.generator import run_load, run_load_async
+    from servinglab.load.openai_target import Endpoint
+    from servinglab.load.statistics import summarize
+    from servinglab.load.workload import Request, synthetic_requests
+    from servinglab.machine.gpu import needs_gpu, watch_gpu
+    from servinglab.machine.probes import memory_bandwidth
+    from servinglab.machine.profiles import profile
+    from servinglab.machine.report import show_machine
+    from servinglab.servers.commands import run_command, run_vllm_script
+    from servinglab.servers.vllm import VllmServer, start_vllm
+
+__all__ = [
+    "BadInputError",
+    "Endpoint",
+    "Request",
+    "ServerError",
+    "ServinglabError",
+    "VllmServer",
+    "memory_bandwidth",
+    "needs_gpu",
+    "profile",
+    "run_command",
+    "run_load",
+    "run_load_async",
+    "run_vllm_script",
+    "show_machine",
+    "start_vllm",
+    "summarize",
+    "synthetic_requests",
+    "watch_gpu",
+]
+
+# Loaded on first use: the launcher imports this package before pandas is installed.
+_EXPORTS = {
+    "errors": ["BadInputError", "ServerError", "ServinglabError"],
+    "load.generator": ["run_load", "run_load_async"],
+    "load.openai_target": ["Endpoint"],
+    "load.statistics": ["summarize"],
+    "load.workload": ["Request", "synthetic_requests"],
+    "machine.gpu": ["needs_gpu", "watch_gpu"],
+    "machine.probes": ["memory_bandwidth"],
+    "machine.profiles": ["profile"],
+    "machine.report": ["show_machine"],
+    "servers.commands": ["run_command", "run_vllm_script"],
+    "servers.vllm": ["VllmServer", "start_vllm"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"servinglab.{module}"), name)
+    raise AttributeError(f"module 'servinglab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

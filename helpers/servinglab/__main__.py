@@ -1,0 +1,5 @@
+import sys
+
+from servinglab.cli import main
+
+sys.exit(main())

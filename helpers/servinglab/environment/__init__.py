@@ -1,0 +1,1 @@
+"""Building and entering the environment. Standard library only, from Python 3.10."""

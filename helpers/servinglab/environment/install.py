@@ -1,0 +1,106 @@
+"""Carrying out an installation, with progress and a clear message when it fails."""
+
+import fcntl
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO
+
+from servinglab.display import Progress
+from servinglab.environment import preflight
+from servinglab.environment.steps import Command, Plan, Step
+from servinglab.errors import SetupError
+from servinglab.i18n import _
+from servinglab.machine.models import is_downloaded
+from servinglab.machine.profiles import Profile
+from servinglab.paths import home
+
+_NETWORK_TROUBLE = re.compile(
+    r"name resolution|dns error|connection ?(refused|reset|error|broken)|unreachable|proxyerror"
+    r"|timed out|error sending request|failed to (fetch|download)|offline mode",
+    re.IGNORECASE,
+)
+
+
+def ensure_environment(profile: Profile) -> Path:
+    """Install whatever is missing, and return the environment's prefix."""
+    plan = Plan(profile)
+    if steps := plan.pending():
+        _refuse_unless_fit(profile, steps)
+        (home() / "logs").mkdir(parents=True, exist_ok=True)
+        with (home() / "install.lock").open("w") as lock:
+            _wait_for(lock)
+            steps = plan.pending()
+            for number, step in enumerate(steps, 1):
+                _carry_out(step, f"[{number}/{len(steps)}] {step.title}", lock)
+    return plan.prefix
+
+
+def _refuse_unless_fit(profile: Profile, steps: list[Step]) -> None:
+    findings = [
+        preflight.check_platform(profile.name),
+        preflight.check_memory(),
+        preflight.check_disk(sum(step.disk_gib for step in steps)),
+    ]
+    if not is_downloaded(profile.model) and all(item.status != "problem" for item in findings):
+        findings.append(preflight.check_model_hub(profile.model))
+    if problems := [item for item in findings if item.status == "problem"]:
+        raise SetupError("\n".join(f"{item.detail}\n{item.fix}" for item in problems))
+
+
+def _wait_for(lock: IO[str]) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print(_("Another installation is running. Waiting for it."), file=sys.stderr)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+def _carry_out(step: Step, label: str, lock: IO[str]) -> None:
+    print(label, file=sys.stderr)
+    log = home() / "logs/install.log"
+    began = time.monotonic()
+    with Progress() as progress:
+        for command in step.commands():
+            if _run(command, log, lock, progress, began):
+                raise SetupError(_explain(step, log))
+
+
+def _run(command: Command, log: Path, lock: IO[str], progress: Progress, began: float) -> int:
+    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    with log.open("w") as output:
+        # The child shares the lock, so even if we are killed no second installer joins it.
+        child = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            pass_fds=[lock.fileno()],
+        )
+    try:
+        while child.poll() is None:
+            latest = _last_lines(log, 1).strip()
+            progress.update(f"      {time.monotonic() - began:.0f} s  {latest}")
+            time.sleep(0.2)
+    finally:
+        child.kill()
+    return child.wait()
+
+
+def _explain(step: Step, log: Path) -> str:
+    output = _last_lines(log, 30)
+    if "No space left" in output:
+        advice = _("The disk is full. Free some space, then run the same command again.")
+    elif _NETWORK_TROUBLE.search(output):
+        advice = preflight.network_advice()
+    else:
+        advice = _("Run the same command again to resume. The full log is {log}", log=log)
+    return "\n".join([_("This step failed: {step}", step=step.title), _last_lines(log, 6), advice])
+
+
+def _last_lines(log: Path, count: int) -> str:
+    return "\n".join(log.read_text(errors="replace").strip().splitlines()[-count:])

@@ -1,0 +1,89 @@
+"""Whether this machine can run the workbook, checked before any long download."""
+
+import os
+import platform
+import shutil
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+
+from servinglab.i18n import _
+from servinglab.machine import hardware
+from servinglab.machine.hardware import GIB
+from servinglab.paths import home
+
+OLDEST_GLIBC = (2, 34)
+LEAST_MEMORY_GIB = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: str  # ok, note or problem
+    detail: str
+    fix: str = ""
+
+
+def check_platform(profile_name: str) -> Finding:
+    glibc = hardware.glibc_version()
+    detail = f"{hardware.system_name()}, {platform.machine()}, {hardware.describe_processor()}"
+    fix = ""
+    if platform.machine() != "x86_64":
+        fix = _("Only Linux on x86-64 is supported. Use such a machine, or WSL2 on Windows.")
+    elif glibc < OLDEST_GLIBC:
+        fix = _("The packages need glibc 2.34 or later. Use Ubuntu 22.04, Debian 12 or newer.")
+    elif profile_name == "cpu" and "avx2" not in hardware.processor_flags():
+        fix = _("vLLM needs a processor with AVX2. In a virtual machine, pass the host's CPU type.")
+    return Finding("platform", "problem" if fix else "ok", detail, fix)
+
+
+def check_memory() -> Finding:
+    free, total = hardware.available_memory() / GIB, hardware.total_memory() / GIB
+    detail = _("Memory: {free:.1f} GiB available of {total:.1f} GiB", free=free, total=total)
+    if free >= LEAST_MEMORY_GIB:
+        return Finding("memory", "ok", detail)
+    fix = _(
+        "The lessons need {needed} GiB. Close other programs, or give WSL2 or the container more.",
+        needed=LEAST_MEMORY_GIB,
+    )
+    return Finding("memory", "problem" if total < LEAST_MEMORY_GIB else "note", detail, fix)
+
+
+def check_disk(needed_gib: float) -> Finding:
+    existing = next(folder for folder in (home(), *home().parents) if os.path.exists(folder))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        detail = _("Cannot write to {folder}.", folder=home())
+        return Finding("disk", "problem", detail, _("Set SERVINGLAB_HOME to a folder of your own."))
+    free = shutil.disk_usage(existing).free / GIB
+    detail = _("Disk: {free:.1f} GiB free for {folder}", free=free, folder=home())
+    if free >= needed_gib:
+        return Finding("disk", "ok", detail)
+    fix = _(
+        "The installation needs {needed:.1f} GiB. Free some space, or set SERVINGLAB_HOME to a "
+        "folder on a larger disk.",
+        needed=needed_gib,
+    )
+    return Finding("disk", "problem", detail, fix)
+
+
+def check_model_hub(model: str) -> Finding:
+    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    request = urllib.request.Request(f"{hub}/{model}/resolve/main/config.json", method="HEAD")
+    try:
+        urllib.request.urlopen(request, timeout=20).close()
+    except urllib.error.HTTPError:
+        pass  # It answered. The download will say what it dislikes.
+    except OSError as error:
+        reason = getattr(error, "reason", error)
+        # A system Python may lack the certificates that the environment will bring.
+        if "CERTIFICATE_VERIFY_FAILED" not in str(reason):
+            detail = _("Cannot reach {host}: {reason}", host=hub, reason=reason)
+            return Finding("network", "problem", detail, network_advice())
+    return Finding("network", "ok", hub)
+
+
+def network_advice() -> str:
+    return _(
+        "The first run needs the network. Check the connection and HTTPS_PROXY, then run the same "
+        "command again."
+    )

@@ -1,0 +1,40 @@
+"""What goes into the environment, and where it goes."""
+
+import os
+import re
+from pathlib import Path
+
+from servinglab.paths import home, workbook
+
+
+def conda_specs(profile_name: str) -> list[str]:
+    """The dependencies in `environment.yml`. There is no YAML parser before they are installed."""
+    listed = (workbook() / "environment.yml").read_text().partition("\ndependencies:")[2]
+    specs = []
+    for spec, comment in re.findall(r"^ +- +(\S+)(.*)$", listed, re.MULTILINE):
+        if profile_name == "cpu" or "cpu only" not in comment:
+            specs.append(_strict(spec))
+    return specs
+
+
+def requirements_file(name: str) -> Path:
+    return workbook() / "requirements" / f"{name}.txt"
+
+
+def prefix(profile_name: str) -> Path:
+    return activated_prefix(profile_name) or home() / "envs" / profile_name
+
+
+def activated_prefix(profile_name: str) -> Path | None:
+    """An active environment that the user made from `environment.yml`, which is a CPU one."""
+    active = Path(os.environ.get("CONDA_PREFIX", ""))
+    ours = active.name == "servinglab" and (active / "bin/uv").exists()
+    return active if ours and profile_name == "cpu" else None
+
+
+def _strict(spec: str) -> str:
+    """Rewrite conda's `name=version=build` shorthand as the match spec it stands for."""
+    name, *rest = spec.split("=")
+    if len(rest) == 2:
+        return f"{name} =={rest[0]} {rest[1]}"
+    return f"{name} {rest[0]}.*" if rest else name

@@ -1,0 +1,67 @@
+"""Messages in the learner's language. The English text is the key into `locales/`."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+LANGUAGES = ("en", "ko", "id")
+LOCALES = Path(__file__).parent / "locales"
+
+_chosen: ContextVar[tuple[str, set[str]] | None] = ContextVar("language", default=None)
+
+
+def language() -> str:
+    """The notebook's folder decides, so one JupyterLab can have all three languages open."""
+    if chosen := _chosen.get():
+        return chosen[0]
+    return _folder_language() or default_language()
+
+
+def default_language() -> str:
+    for variable in ("SERVINGLAB_LANG", "LC_ALL", "LC_MESSAGES", "LANG"):
+        if value := os.environ.get(variable):
+            code = value.replace("-", "_").partition("_")[0].lower()
+            return code if code in LANGUAGES else "en"
+    return "en"
+
+
+@contextmanager
+def speaking(code: str) -> Iterator[set[str]]:
+    """Use one language inside the block. Yields the messages that get used there."""
+    used: set[str] = set()
+    token = _chosen.set((code, used))
+    try:
+        yield used
+    finally:
+        _chosen.reset(token)
+
+
+def _(english: str, /, **values: object) -> str:
+    """Translate a message and fill in its `{fields}`. Pass a literal: the build looks for them."""
+    if chosen := _chosen.get():
+        chosen[1].add(english)
+    return catalogue(language()).get(english, english).format(**values)
+
+
+@cache
+def catalogue(code: str) -> dict[str, str]:
+    if code == "en":
+        return {}
+    messages: dict[str, str] = json.loads((LOCALES / f"{code}.json").read_bytes())
+    return messages
+
+
+def _folder_language() -> str | None:
+    try:
+        parts = Path.cwd().parts
+    except FileNotFoundError:
+        return None
+    if parts[-1] == "solutions":
+        parts = parts[:-1]
+    if len(parts) > 2 and parts[-2] in ("notebooks", "labs") and parts[-1] in LANGUAGES:
+        return parts[-1]
+    return None

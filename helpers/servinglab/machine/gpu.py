@@ -1,0 +1,28 @@
+"""Lesson steps that need a GPU."""
+
+from servinglab.display import card, show
+from servinglab.errors import ServinglabError
+from servinglab.i18n import _
+from servinglab.machine.nvidia import visible_gpus
+from servinglab.machine.profiles import profile
+from servinglab.sampling import Recording
+
+
+def needs_gpu() -> bool:
+    """True on the gpu profile. Elsewhere it tells the learner that the step is skipped."""
+    if profile().name == "gpu":
+        return True
+    show(lambda: card(_("Skipped: this step needs an NVIDIA GPU."), tone="idle"))
+    return False
+
+
+def watch_gpu(interval: float = 1.0) -> Recording:
+    """Record `memory_mib` and `utilization` of the first GPU during a `with` block."""
+    return Recording(_read_first_gpu, interval)
+
+
+def _read_first_gpu() -> dict[str, float]:
+    gpus = visible_gpus()
+    if not gpus:
+        raise ServinglabError(_("`nvidia-smi` reports no GPU."))
+    return {"memory_mib": gpus[0].used_mib, "utilization": gpus[0].utilization}

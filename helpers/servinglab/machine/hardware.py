@@ -1,0 +1,88 @@
+"""Facts about the processor, memory and operating system."""
+
+import os
+import platform
+from pathlib import Path
+
+GIB = 2**30
+_VECTOR_UNITS = {
+    "amx_bf16": "AMX",
+    "avx512_bf16": "AVX-512 BF16",
+    "avx512f": "AVX-512",
+    "avx2": "AVX2",
+}
+
+
+def processor_name() -> str:
+    return _field(Path("/proc/cpuinfo"), "model name") or platform.machine()
+
+
+def processor_flags() -> set[str]:
+    return set(_field(Path("/proc/cpuinfo"), "flags").split())
+
+
+def cores() -> int:
+    """The cores that this process may use, which in a container is fewer than it can see."""
+    visible = len(os.sched_getaffinity(0))
+    quota = _read(Path("/sys/fs/cgroup/cpu.max")).split()
+    if quota and quota[0].isdigit():
+        return max(1, min(visible, round(int(quota[0]) / int(quota[1]))))
+    return visible
+
+
+def compute_threads() -> int:
+    """One for each physical core, as two threads on a core share its vector unit. At least two."""
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    physical = {_read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)}
+    return min(cores(), max(2, len(physical)))
+
+
+def describe_processor() -> str:
+    flags = processor_flags()
+    best = next((name for flag, name in _VECTOR_UNITS.items() if flag in flags), "no AVX2")
+    return f"{processor_name()} ({cores()} vCPU, {best})"
+
+
+def total_memory() -> int:
+    """Bytes of RAM, or the container's limit if that is lower."""
+    limits = [
+        _read(Path("/sys/fs/cgroup", name)).strip()
+        for name in ("memory.max", "memory/memory.limit_in_bytes")
+    ]
+    return min([_meminfo("MemTotal"), *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def available_memory() -> int:
+    return min(_meminfo("MemAvailable"), total_memory())
+
+
+def system_name() -> str:
+    try:
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        return platform.system()
+
+
+def glibc_version() -> tuple[int, ...]:
+    """Empty on a system with another C library, such as Alpine."""
+    library, version = platform.libc_ver()
+    return tuple(int(part) for part in version.split(".")[:2]) if library == "glibc" else ()
+
+
+def _meminfo(name: str) -> int:
+    return int(_field(Path("/proc/meminfo"), name).split()[0]) * 1024
+
+
+def _field(path: Path, name: str) -> str:
+    for line in _read(path).splitlines():
+        key, _colon, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return ""
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

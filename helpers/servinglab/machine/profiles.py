@@ -1,0 +1,40 @@
+"""The hardware profile: which packages get installed, and the model and sizes lessons use."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.machine.nvidia import visible_gpus
+
+# The pinned PyTorch is built for CUDA 13, which needs this driver series.
+OLDEST_DRIVER = 580
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    model: str
+    answer_tokens: int  # A faster device needs longer answers for a load to be seen in metrics.
+
+
+PROFILES = {
+    "cpu": Profile("cpu", "HuggingFaceTB/SmolLM2-135M-Instruct", answer_tokens=32),
+    "gpu": Profile("gpu", "HuggingFaceTB/SmolLM2-360M-Instruct", answer_tokens=256),
+}
+
+
+def profile() -> Profile:
+    """`SERVINGLAB_PROFILE` if it is set, otherwise the one that suits the hardware."""
+    name = os.environ.get("SERVINGLAB_PROFILE") or detect()
+    if name not in PROFILES:
+        raise BadInputError(_("SERVINGLAB_PROFILE must be cpu or gpu, not {name!r}.", name=name))
+    return PROFILES[name]
+
+
+@cache
+def detect() -> str:
+    series = [gpu.driver.partition(".")[0] for gpu in visible_gpus()]
+    usable = any(number.isdigit() and int(number) >= OLDEST_DRIVER for number in series)
+    return "gpu" if usable else "cpu"

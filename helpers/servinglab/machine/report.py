@@ -1,0 +1,40 @@
+"""The machine and its software in a few lines."""
+
+import platform
+from importlib import metadata
+
+from servinglab.display import Output, card, show
+from servinglab.i18n import _
+from servinglab.machine import hardware
+from servinglab.machine.nvidia import visible_gpus
+from servinglab.machine.profiles import profile
+
+
+def show_machine() -> None:
+    """Show the system, processor, memory, GPU and package versions."""
+    gpus = [f"{gpu.name}, {gpu.memory_mib:.0f} MiB, driver {gpu.driver}" for gpu in visible_gpus()]
+    free, total = hardware.available_memory() / hardware.GIB, hardware.total_memory() / hardware.GIB
+
+    def render() -> Output:
+        lines = [
+            _("System: {name}", name=hardware.system_name()),
+            _("Processor: {name}", name=hardware.describe_processor()),
+            _("Memory: {free:.1f} GiB available of {total:.1f} GiB", free=free, total=total),
+            "GPU: " + ("; ".join(gpus) or _("none")),
+            _("Profile: `{name}`, with the model `{model}`", **vars(profile())),
+        ]
+        return card("\n".join(lines), code=versions("vllm", "torch", "ray"))
+
+    show(render)
+
+
+def one_line() -> str:
+    """What a reader needs to put measured figures in context."""
+    devices = [gpu.name for gpu in visible_gpus()[:1] if profile().name == "gpu"]
+    memory = f"{hardware.total_memory() / hardware.GIB:.0f} GiB RAM"
+    return ", ".join([*devices, hardware.describe_processor(), memory, versions("vllm")])
+
+
+def versions(*packages: str) -> str:
+    found = [f"{package} {metadata.version(package)}" for package in packages]
+    return ", ".join([f"Python {platform.python_version()}", *found])

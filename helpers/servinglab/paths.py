@@ -1,0 +1,42 @@
+"""Where the workbook's files are, and where it keeps what it makes."""
+
+import os
+import uuid
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def home() -> Path:
+    """Environments, logs and run state. Nothing here is a learner's work."""
+    if chosen := os.environ.get("SERVINGLAB_HOME"):
+        return Path(chosen).expanduser().absolute()
+    return _user_cache() / "servinglab"
+
+
+def workbook() -> Path:
+    """The folder with `environment.yml` and the chapters: the checkout, or a wheel's copy."""
+    bundled = PACKAGE / "workbook"
+    return bundled if bundled.is_dir() else PACKAGE.parent.parent
+
+
+def model_cache() -> Path:
+    """Hugging Face's cache, found without importing its library."""
+    if chosen := os.environ.get("HF_HUB_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("HF_HOME") or _user_cache() / "huggingface").expanduser() / "hub"
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Write so that a reader, or an interruption, never meets half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -1,0 +1,64 @@
+"""Reading something again and again while other work runs."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from servinglab.errors import BadInputError, ServinglabError
+from servinglab.i18n import _
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Recording:
+    """Samples `read` in the background during a `with` block, and once at each end."""
+
+    def __init__(self, read: Callable[[], Mapping[str, float]], interval: float) -> None:
+        if not interval > 0:
+            raise BadInputError(_("`{name}` must be greater than zero.", name="interval"))
+        self._read = read
+        self._interval = interval
+        self._samples: dict[float, Mapping[str, float]] = {}
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
+
+    def __enter__(self) -> "Recording":
+        self._samples[0.0] = self._read()
+        self._began = time.perf_counter()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._finished.set()
+        self._thread.join()
+        self._sample()
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        """One row per sample, indexed by seconds. A reading that failed is a row of NaN."""
+        import pandas as pd
+
+        samples = dict(self._samples)
+        return pd.DataFrame(list(samples.values()), index=pd.Index(samples, name="seconds"))
+
+    def peak(self, name: str) -> float:
+        """The highest value that a gauge was seen to have."""
+        return float(self.frame[name].max())
+
+    def increase(self, name: str) -> float:
+        """How much a counter grew."""
+        values = self.frame[name].dropna()
+        return float(values.iloc[-1] - values.iloc[0])
+
+    def _keep_sampling(self) -> None:
+        while not self._finished.wait(self._interval):
+            self._sample()
+
+    def _sample(self) -> None:
+        try:
+            values = self._read()
+        except ServinglabError:
+            values = {}
+        self._samples[time.perf_counter() - self._began] = values
