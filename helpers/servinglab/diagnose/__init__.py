@@ -1,0 +1,1 @@
+"""Reading a log to find out what went wrong."""

@@ -1,0 +1,1 @@
+"""Load generation and its statistics. Needs no server package."""

@@ -1,0 +1,174 @@
+"""The load generator: a fixed number of users, or requests that arrive on their own schedule."""
+
+import asyncio
+import contextvars
+import math
+import random
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import accumulate
+from typing import Generic
+
+import pandas as pd
+
+from servinglab.display import Progress
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.load.statistics import Timing, results_table
+from servinglab.load.workload import MOST_REQUESTS, Reply, RequestT, Send, Target, require_count
+
+MOST_CONCURRENCY = 10_000
+
+
+def run_load(
+    target: Target[RequestT],
+    requests: Sequence[RequestT],
+    *,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    arrivals: Sequence[float] | None = None,
+    warmup: Sequence[RequestT] = (),
+    timeout: float = 300,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Send the requests and return one row for each, in the order given.
+
+    Choose one pace. `concurrency` users each send their next request when the last one ends.
+    `rate` requests a second arrive at random (Poisson, from `seed`), however busy the server is.
+    `arrivals` gives each request's time in seconds. `warmup` is sent first and not recorded.
+    A request that fails, or passes `timeout` seconds, is a row with `ok` false.
+    """
+    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed)
+    # A notebook's thread already runs an event loop, so ours gets a thread of its own.
+    with Progress(enabled=progress) as bar, ThreadPoolExecutor(1) as pool:
+        future = pool.submit(contextvars.copy_context().run, asyncio.run, run.until_cancelled())
+        try:
+            while not wait([future], timeout=0.2).done:
+                run.report(bar)
+        finally:
+            run.cancelled = True
+    return future.result()
+
+
+async def run_load_async(
+    target: Target[RequestT],
+    requests: Sequence[RequestT],
+    *,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    arrivals: Sequence[float] | None = None,
+    warmup: Sequence[RequestT] = (),
+    timeout: float = 300,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """`run_load` on the caller's event loop, for running several loads at once."""
+    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed)
+    with Progress(enabled=progress) as bar:
+        return await run.until_cancelled(bar)
+
+
+class _Run(Generic[RequestT]):
+    def __init__(
+        self,
+        target: Target[RequestT],
+        requests: Sequence[RequestT],
+        concurrency: int | None,
+        rate: float | None,
+        arrivals: Sequence[float] | None,
+        warmup: Sequence[RequestT],
+        timeout: float,
+        seed: int,
+    ) -> None:
+        if isinstance(requests, str) or not isinstance(warmup, Sequence):
+            raise BadInputError(_("`requests` and `warmup` are lists of requests."))
+        require_count("len(requests)", len(requests), MOST_REQUESTS)
+        if sum(pace is not None for pace in (concurrency, rate, arrivals)) != 1:
+            raise BadInputError(_("Give exactly one of `concurrency`, `rate` and `arrivals`."))
+        if concurrency is not None:
+            require_count("concurrency", concurrency, MOST_CONCURRENCY)
+        for name, value in (("rate", rate), ("timeout", timeout)):
+            if value is not None and not value > 0:
+                raise BadInputError(_("`{name}` must be greater than zero.", name=name))
+        if rate is not None:
+            arrivals = poisson_arrivals(len(requests), rate, seed)
+        if arrivals is not None and (
+            len(arrivals) != len(requests) or not all(0 <= at < math.inf for at in arrivals)
+        ):
+            raise BadInputError(_("`arrivals` needs one time, zero or later, for each request."))
+        self._target, self._requests, self._warmup = target, list(requests), warmup
+        self._concurrency, self._arrivals, self._timeout = concurrency, arrivals, timeout
+        self._timings: dict[int, Timing] = {}
+        self._failed = 0
+        self.cancelled = False
+
+    def report(self, bar: Progress) -> None:
+        done, total = len(self._timings), len(self._requests)
+        counts = {"done": done, "total": total, "failed": self._failed}
+        bar.update(_("{done} of {total} requests, {failed} failed", **counts), done / total)
+
+    async def until_cancelled(self, bar: Progress | None = None) -> pd.DataFrame:
+        work = asyncio.create_task(self._measure())
+        try:
+            while not (work.done() or self.cancelled):
+                await asyncio.wait([work], timeout=0.1)
+                if bar:
+                    self.report(bar)
+        finally:
+            work.cancel()  # Closing the connections makes the server drop those requests.
+            with suppress(asyncio.CancelledError):
+                await work
+        return work.result()
+
+    async def _measure(self) -> pd.DataFrame:
+        async with self._target.connect() as send:
+            await self._as_users(send, self._warmup, self._concurrency or len(self._warmup))
+            self._timings, self._failed = {}, 0
+            began = time.perf_counter()
+            if self._arrivals is None:
+                await self._as_users(send, self._requests, self._concurrency or 1)
+            else:
+                await self._on_schedule(send, self._arrivals, began)
+        return results_table([timing for _index, timing in sorted(self._timings.items())], began)
+
+    async def _as_users(
+        self, send: Send[RequestT], requests: Sequence[RequestT], users: int
+    ) -> None:
+        queue = enumerate(requests)
+
+        async def user() -> None:
+            for index, request in queue:
+                await self._time(send, index, request, time.perf_counter())
+
+        async with asyncio.TaskGroup() as group:
+            for _user in range(min(users, len(requests))):
+                group.create_task(user())
+
+    async def _on_schedule(
+        self, send: Send[RequestT], arrivals: Sequence[float], began: float
+    ) -> None:
+        async with asyncio.TaskGroup() as group:
+            for index, offset in sorted(enumerate(arrivals), key=lambda pair: pair[1]):
+                await asyncio.sleep(began + offset - time.perf_counter())
+                # Timed from when it was due, so a generator that falls behind hides no delay.
+                group.create_task(self._time(send, index, self._requests[index], began + offset))
+
+    async def _time(self, send: Send[RequestT], index: int, request: RequestT, due: float) -> None:
+        reply = Reply()
+        try:
+            async with asyncio.timeout(self._timeout):
+                await send(request, reply)
+        except TimeoutError:
+            reply.error = f"no complete answer within {self._timeout:g} s"
+        except Exception as error:  # Under load any failure is a result.
+            reply.error = f"{type(error).__name__}: {error}"
+        self._failed += bool(reply.error)
+        self._timings[index] = Timing(getattr(request, "name", ""), due, time.perf_counter(), reply)
+
+
+def poisson_arrivals(count: int, rate: float, seed: int) -> list[float]:
+    chance = random.Random(seed)
+    return list(accumulate((chance.expovariate(rate) for _gap in range(count - 1)), initial=0.0))

@@ -1,0 +1,87 @@
+"""What the load generator sends, and what a target tells it about each reply."""
+
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Protocol, TypeVar
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+
+MOST_REQUESTS = 1_000_000
+MOST_SYNTHETIC_TOKENS = 50_000_000
+# Ordinary words in every common vocabulary: past the special tokens, below the smallest size.
+_TOKEN_IDS = range(1_000, 30_000)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One generation. The prompt is text, token ids, or a list of chat messages.
+
+    With `ignore_eos` the answer always has `max_tokens` tokens, so that runs can be compared.
+    """
+
+    prompt: str | Sequence[int] | Sequence[Mapping[str, str]]
+    max_tokens: int = 32
+    name: str = ""
+    ignore_eos: bool = True
+
+
+@dataclass
+class Reply:
+    """Filled in as the reply arrives, so that a failure keeps what came before it."""
+
+    status: int | None = None
+    error: str = ""
+    token_times: list[float] = field(default_factory=list)  # from time.perf_counter
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int = 0
+    finish_reason: str = ""
+    text: str = ""
+
+
+RequestT = TypeVar("RequestT")
+Sent = TypeVar("Sent", contravariant=True)
+Send = Callable[[RequestT, Reply], Awaitable[None]]
+
+
+class Target(Protocol[Sent]):
+    """Anything that takes load: it opens a connection and gives a function that sends."""
+
+    def connect(self) -> AbstractAsyncContextManager[Send[Sent]]: ...
+
+
+def synthetic_requests(
+    count: int,
+    *,
+    prompt_tokens: int = 32,
+    max_tokens: int = 32,
+    name: str = "",
+    seed: int | None = None,
+) -> list[Request]:
+    """Random prompts of an exact length. Without a seed none repeats, so no prefix is reused."""
+    require_count("count", count, MOST_REQUESTS)
+    require_count("prompt_tokens", prompt_tokens, MOST_SYNTHETIC_TOKENS // count)
+    require_count("max_tokens", max_tokens, MOST_SYNTHETIC_TOKENS)
+    chance = random.Random(seed)
+    prompts = (random_tokens(prompt_tokens, chance) for _index in range(count))
+    return [Request(prompt, int(max_tokens), name) for prompt in prompts]
+
+
+def random_tokens(count: int, chance: random.Random | None = None) -> list[int]:
+    return (chance or random.Random()).choices(_TOKEN_IDS, k=count)
+
+
+def require_count(name: str, value: object, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise BadInputError(
+            _(
+                "`{name}` must be a whole number from 1 to {most}, not {value!r}.",
+                name=name,
+                most=most,
+                value=value,
+            )
+        )

@@ -1,0 +1,1 @@
+"""The arithmetic of weights, cache and blocks. Needs no server package."""

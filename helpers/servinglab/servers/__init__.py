@@ -1,0 +1,1 @@
+"""One module for each real server, and the supervisor that they share."""

@@ -1,0 +1,76 @@
+"""Stands between a notebook and one server: OWNER_PID NAME RECORD COMMAND...
+
+A kernel that is killed cannot clean up, and an API server that is killed leaves its engine
+running. So this small process watches both, and ends the whole tree when either goes.
+"""
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from servinglab.servers import registry
+from servinglab.servers.processes import Process, descendants, end, identify
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+LONGEST_TMPDIR = 40  # Servers put sockets there, and a socket's path has at most 107 bytes.
+
+_prctl = ctypes.CDLL(None).prctl
+
+
+def guard(owner: int, name: str, record_path: Path, command: list[str]) -> int:
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: signals.append(number))
+    # Orphans now become our children, so a new session or a double fork hides nothing.
+    _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    itself = identify(os.getpid())
+    assert itself is not None
+    short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR
+    scratch = tempfile.mkdtemp(prefix="servinglab-", dir=None if short else "/tmp")
+    try:
+        server = subprocess.Popen(
+            command,
+            env=os.environ | {"TMPDIR": scratch},
+            preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
+        )
+        recorded: set[Process] = set()
+        while server.poll() is None and not signals and os.getppid() == owner:
+            if (family := {itself, *descendants([itself])}) != recorded:
+                registry.Record(name, scratch, list(family)).save(record_path)
+                recorded = family
+            _pause(server)
+    except OSError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 127
+    finally:
+        end(lambda: descendants([itself]), grace=registry.GRACE_SECONDS)
+        shutil.rmtree(scratch, ignore_errors=True)
+        record_path.unlink(missing_ok=True)
+    status = server.wait()
+    _reap_orphans()
+    return status if status >= 0 else 128 - status
+
+
+def _pause(server: subprocess.Popen[bytes]) -> None:
+    for _tick in range(5):
+        if server.poll() is None:
+            time.sleep(0.05)
+
+
+def _reap_orphans() -> None:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        pass
+
+
+if __name__ == "__main__":
+    sys.exit(guard(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), sys.argv[4:]))

@@ -1,0 +1,45 @@
+"""JupyterLab on loopback, in the learner's language, with nothing that calls home."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from servinglab.paths import home, write_whole
+from servinglab.servers.ports import LOOPBACK
+
+_LOCALES = {"en": "en", "ko": "ko_KR", "id": "id_ID"}
+
+
+def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> list[str]:
+    return [
+        *(sys.executable, "-P", "-m", "jupyterlab", f"--ip={LOOPBACK}"),
+        f"--ServerApp.root_dir={workspace}",
+        f"--LabApp.default_url=/lab/tree/{page}",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--ServerApp.use_redirect_file=False",  # A Windows browser cannot open a file in WSL2.
+        *([f"--port={port}", "--ServerApp.port_retries=0"] if port else []),
+        *([] if browser else ["--no-browser"]),
+        *(["--allow-root"] if os.geteuid() == 0 else []),
+    ]
+
+
+def prepare_settings(language: str) -> dict[str, str]:
+    """Write settings apart from the user's own Jupyter. Returns the variables that select them."""
+    folder = home() / "jupyter"
+    settings = folder / "settings" / language
+    defaults = {
+        "translation-extension/plugin": {"locale": _LOCALES[language]},
+        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    }
+    for plugin, values in defaults.items():
+        path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        if not path.exists():
+            write_whole(path, json.dumps(values))
+    return {
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTERLAB_SETTINGS_DIR": str(settings),
+        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "layouts" / language),
+    }

@@ -1,0 +1,45 @@
+"""Loopback ports that no two learners are given at once."""
+
+import socket
+
+from servinglab.errors import ServerError
+from servinglab.i18n import _
+
+LOOPBACK = "127.0.0.1"
+
+
+class Port:
+    """A claim on a port, from before its server listens until `release`.
+
+    vLLM sets SO_REUSEPORT, so two servers given one port would both start and share its traffic.
+    The claim is an abstract socket: every user sees it, and it goes when its process does.
+    """
+
+    def __init__(self, wanted: int | None = None) -> None:
+        for _attempt in range(1 if wanted else 50):
+            self._claim = socket.socket(socket.AF_UNIX)
+            try:
+                self.number = _try_binding(wanted or 0)
+                self._claim.bind(f"\0servinglab-port-{self.number}")
+                return
+            except OSError as error:
+                self._claim.close()
+                reason = error.strerror
+        raise ServerError(
+            _(
+                "Port {port} cannot be used: {reason}. Leave out `--port` to get a free one, or "
+                "stop the program that holds it.",
+                port=wanted or 0,
+                reason=reason,
+            )
+        )
+
+    def release(self) -> None:
+        self._claim.close()
+
+
+def _try_binding(number: int) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((LOOPBACK, number))
+        return int(probe.getsockname()[1])

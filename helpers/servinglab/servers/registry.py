@@ -1,0 +1,61 @@
+"""The record of what we have started, so that `stop` ends those processes and no others."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from servinglab.paths import home, write_whole
+from servinglab.servers.processes import Process, descendants, end
+
+GRACE_SECONDS = 3.0
+
+
+@dataclass
+class Record:
+    name: str
+    scratch: str  # the server's own temporary folder
+    processes: list[Process]
+
+    def save(self, path: Path) -> None:
+        write_whole(path, json.dumps(asdict(self)))
+
+    def living(self) -> set[Process]:
+        self.processes = list({*self.processes, *descendants(self.processes)})
+        return {process for process in self.processes if process.alive()}
+
+
+def folder() -> Path:
+    """Pids mean something only within one boot and one container."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return home() / "running" / f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def read(path: Path) -> Record | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        saved = json.loads(path.read_bytes())
+        return Record(saved["name"], saved["scratch"], [Process(*p) for p in saved["processes"]])
+    return None
+
+
+def running() -> list[Record]:
+    records = (read(path) for path in sorted(folder().glob("*.json")))
+    return [record for record in records if record and record.living()]
+
+
+def stop(path: Path) -> Record | None:
+    """End one record's processes, even if their guardian is gone. Returns it if any ran."""
+    record = read(path)
+    if record is None:
+        return None
+    was_running = bool(record.living())
+    end(record.living, grace=GRACE_SECONDS + 1)
+    shutil.rmtree(record.scratch, ignore_errors=True)
+    path.unlink(missing_ok=True)
+    return record if was_running else None
+
+
+def stop_all() -> list[Record]:
+    return [record for path in sorted(folder().glob("*.json")) if (record := stop(path))]

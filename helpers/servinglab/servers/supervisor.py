@@ -1,0 +1,211 @@
+"""Starting a process, waiting for it, and making sure that it ends with its owner."""
+
+import atexit
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+import uuid
+from asyncio import CancelledError
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from servinglab.diagnose.startup import explain, readable
+from servinglab.display import Progress, card, kernel_shell, show
+from servinglab.errors import BadInputError, ServerError
+from servinglab.i18n import _
+from servinglab.paths import PACKAGE, home
+from servinglab.servers import registry
+from servinglab.servers.ports import Port
+from servinglab.servers.processes import Process, descendants, identify
+
+LONGEST_COMMAND = 100_000
+LOG_TAIL_BYTES = 200_000
+KEEP_LOGS_SECONDS = 7 * 24 * 3600
+
+_owned: dict[str, "Supervised"] = {}
+
+
+class Supervised:
+    """A command and all its children. Starting another with the same name replaces it."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        ports: Sequence[Port] = (),
+        shown_as: Sequence[str] | None = None,
+        separate_stdout: bool = False,
+    ) -> None:
+        stop_named(name)
+        _install_hooks()
+        self.name = name
+        self.command = masked(shown_as or command)
+        self._ports = ports
+        stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{uuid.uuid4().hex[:8]}"
+        self._record = registry.folder() / f"{stem}.json"
+        self.log_path = _log_folder() / f"{stem}.log"
+        self.stdout_path = self.log_path.with_suffix(".out") if separate_stdout else self.log_path
+        with self.log_path.open("ab") as log, self.stdout_path.open("ab") as stdout:
+            self._guardian = subprocess.Popen(
+                [*_guardian_command(), str(os.getpid()), name, self._record, *command],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=log,
+                env={**os.environ, "PYTHONUNBUFFERED": "1", "PATH": _path(), **(env or {})},
+                start_new_session=True,  # Jupyter signals the kernel's whole process group.
+            )
+        _owned[name] = self
+
+    @property
+    def running(self) -> bool:
+        return self._guardian.poll() is None
+
+    def processes(self) -> set[Process]:
+        guardian = identify(self._guardian.pid) if self.running else None
+        return descendants([guardian] if guardian else [])
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def wait_until(self, ready: Callable[[], bool], *, timeout: float) -> None:
+        """Wait with progress. If the process dies, or the wait is interrupted, nothing is left."""
+        began = time.monotonic()
+        try:
+            with Progress() as progress:
+                while not ready():
+                    waited = time.monotonic() - began
+                    if not self.running and not ready():
+                        raise self.failure()
+                    if waited > timeout:
+                        raise self._timed_out(timeout)
+                    latest = readable(self._log_tail(2000))[-1:]
+                    progress.update(f"{self.name}, {waited:.0f} s  {''.join(latest)[:90]}")
+                    time.sleep(0.1)
+        except BaseException:
+            self.stop()
+            raise
+
+    def wait_for_success(self, *, timeout: float) -> None:
+        self.wait_until(lambda: self._guardian.poll() == 0, timeout=timeout)
+        self.stop()
+
+    def failure(self) -> ServerError:
+        """Why the process ended, from its log."""
+        status = self._guardian.returncode
+        headline = _("{name} ended with exit code {status}.", name=self.name, status=status)
+        return self._error(headline, explain(self._log_tail(LOG_TAIL_BYTES), status))
+
+    def stop(self) -> None:
+        """Returns when every process has ended. Calling it again does nothing."""
+        self._guardian.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._guardian.wait(registry.GRACE_SECONDS + 2)
+        registry.stop(self._record)  # Finds work only if the guardian was killed or is stuck.
+        self._guardian.kill()
+        self._guardian.wait()
+        for port in self._ports:
+            port.release()
+        if _owned.get(self.name) is self:
+            del _owned[self.name]
+
+    def _timed_out(self, timeout: float) -> ServerError:
+        headline = _("Gave up on {name} after {seconds:g} s.", name=self.name, seconds=timeout)
+        return self._error(headline, "\n".join(readable(self._log_tail(4000))[-5:]))
+
+    def _error(self, headline: str, cause: str) -> ServerError:
+        where = _("Command: {command}\nLog: {log}", command=self.command, log=self.log_path)
+        return ServerError(f"{headline}\n{cause}\n\n{where}", cause=cause)
+
+    def _log_tail(self, size: int) -> str:
+        with self.log_path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - size))
+            return log.read().decode(errors="replace")
+
+
+def stop_named(name: str) -> None:
+    if name in _owned:
+        _owned[name].stop()
+
+
+def stop_owned() -> list[str]:
+    """End all that this process started. Returns the names of those that were running."""
+    names = [name for name, process in _owned.items() if process.running]
+    for name in list(_owned):
+        stop_named(name)
+    return names
+
+
+def split_command(command: str | Sequence[str]) -> list[str]:
+    """Split as a shell would. No shell runs it, so `;`, `$` and `*` stay text."""
+    try:
+        if isinstance(command, str):
+            words = shlex.split(command.replace("\\\n", " "))
+        else:
+            words = [str(word) for word in command]
+    except ValueError as error:
+        raise BadInputError(_("Cannot read the command: {reason}", reason=error)) from None
+    if not words or sum(map(len, words)) > LONGEST_COMMAND or any("\0" in w for w in words):
+        raise BadInputError(
+            _("A command has 1 to {most} characters, none of them NUL.", most=LONGEST_COMMAND)
+        )
+    return words
+
+
+def masked(command: Sequence[str]) -> str:
+    """The command as one line that is safe to save in a notebook."""
+    words = []
+    secret = False
+    for word in command:
+        if word.startswith("--"):
+            flag, equals, _value = word.partition("=")
+            secret = flag.replace("_", "-") in ("--api-key", "--hf-token")
+            words.append(f"{flag}=HIDDEN" if secret and equals else word)
+        else:
+            words.append("HIDDEN" if secret else word)
+    return shlex.join(words)
+
+
+def _guardian_command() -> list[str]:
+    # Isolated, so that a learner's own `signal.py` or `json.py` is not imported in its place.
+    start = (
+        "import runpy, sys; sys.path.append(sys.argv.pop(1)); "
+        "runpy.run_module('servinglab.servers.guardian', run_name='__main__')"
+    )
+    return [sys.executable, "-I", "-S", "-c", start, str(PACKAGE.parent)]
+
+
+def _path() -> str:
+    return f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
+def _log_folder() -> Path:
+    folder = home() / "logs/servers"
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for log in folder.iterdir():
+        with suppress(OSError):
+            if log.stat().st_mtime < time.time() - KEEP_LOGS_SECONDS:
+                log.unlink()
+    return folder
+
+
+@cache
+def _install_hooks() -> None:
+    atexit.register(stop_owned)
+    os.register_at_fork(after_in_child=_owned.clear)
+    if shell := kernel_shell():
+        shell.events.register("post_run_cell", _stop_if_interrupted)
+
+
+def _stop_if_interrupted(result: Any) -> None:
+    error = getattr(result, "error_in_exec", None)
+    if isinstance(error, KeyboardInterrupt | CancelledError) and (names := stop_owned()):
+        text = _("Interrupted, so {name} was stopped. Run its start cell again.", name=names[0])
+        show(lambda: card(text, tone="idle"))

@@ -1,0 +1,122 @@
+"""The flags and variables that we add to a learner's `vllm serve`. Theirs always win."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.machine import hardware
+from servinglab.machine.models import is_downloaded
+from servinglab.machine.probes import cpu_dtype
+from servinglab.servers.ports import LOOPBACK
+
+_PARALLEL = ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp"]
+_PARALLEL += ["--data-parallel-size", "-dp", "--api-server-count"]
+_MORE_DOWNLOADS = ["--tokenizer", "--revision", "--lora-modules", "--speculative-config"]
+_MORE_DOWNLOADS += ["--download-dir", "--trust-remote-code", "--config", "--hf-config-path"]
+
+
+class ServeCommand:
+    """A `vllm serve` command line, read the way vLLM reads it."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        named = len(words) > 2 and (not words[2].startswith("-") or self.has("--model"))
+        if self.words[:2] != ["vllm", "serve"] or not named:
+            raise BadInputError(_("The command must begin with `vllm serve MODEL`."))
+        if self.value("--host") not in (None, LOOPBACK, "localhost") or self.has("--uds"):
+            raise BadInputError(
+                _("Servers here listen on 127.0.0.1 only. Leave out `--host` and `--uds`.")
+            )
+        self.model = self.value("--model") or words[2]
+
+    def has(self, *flags: str) -> bool:
+        return any(_flag(word) in flags for word in self.words)
+
+    def value(self, flag: str) -> str | None:
+        found = None
+        for word, following in zip(self.words, [*self.words[1:], ""], strict=True):
+            if _flag(word) == flag:
+                found = word.partition("=")[2] if "=" in word else following
+        return found
+
+    def wanted_port(self) -> int | None:
+        port = self.value("--port")
+        if port is not None and not (port.isdecimal() and 0 < int(port) < 2**16):
+            raise BadInputError(_("A port is a number from 1 to 65535, not {port!r}.", port=port))
+        return int(port) if port else None
+
+    def completed(self, profile_name: str, port: int) -> "ServeCommand":
+        defaults = self._cpu_flags() if profile_name == "cpu" else self._gpu_flags()
+        # A flag would override the same setting in the learner's YAML file.
+        added = [] if self.has("--config") else defaults
+        added += [] if self.value("--host") == LOOPBACK else ["--host", LOOPBACK]
+        added += [] if self.has("--port") else ["--port", str(port)]
+        return ServeCommand([*self.words, *added])
+
+    def environment(self, profile_name: str) -> dict[str, str]:
+        offline = is_downloaded(self.model) and not self.has(*_MORE_DOWNLOADS)
+        return variables(
+            profile_name,
+            offline=offline,
+            eager=self.has("--enforce-eager"),
+            one_worker=self.value("--distributed-executor-backend") == "uni",
+        )
+
+    def executable(self, profile_name: str, *, quick_start: bool) -> list[str]:
+        one_worker = self.value("--distributed-executor-backend") == "uni"
+        if quick_start and profile_name == "cpu" and one_worker:
+            script = Path(__file__).with_name("vllm_quick.py")
+            return [sys.executable, "-P", str(script), *self.words[1:]]
+        return self.words
+
+    def _cpu_flags(self) -> list[str]:
+        flags = []
+        if not self.has("--dtype"):
+            flags += ["--dtype", cpu_dtype()]
+        if not self.has("--kv-cache-memory-bytes", "--gpu-memory-utilization"):
+            flags += ["--kv-cache-memory-bytes", "512M"]  # Otherwise it asks for 92% of RAM.
+        if not self.has("--enforce-eager", "--no-enforce-eager", "--compilation-config", "-cc"):
+            flags += ["--enforce-eager"]
+        if not self.has("--distributed-executor-backend", *_PARALLEL):
+            flags += ["--distributed-executor-backend", "uni"]
+        return flags
+
+    def _gpu_flags(self) -> list[str]:
+        # vLLM's 0.92 fails on a card that also draws a desktop.
+        return [] if self.has("--gpu-memory-utilization") else ["--gpu-memory-utilization", "0.8"]
+
+
+def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool) -> dict[str, str]:
+    tuned = {"HF_HUB_OFFLINE": "1"} if offline else {}
+    fixed = {
+        "VLLM_HOST_IP": LOOPBACK,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "VLLM_NO_USAGE_STATS": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    if profile_name == "cpu":
+        # Left in the shell, this would silently override a lesson's --kv-cache-memory-bytes.
+        if "VLLM_CPU_KVCACHE_SPACE" in os.environ:
+            raise BadInputError(
+                _("Unset VLLM_CPU_KVCACHE_SPACE. It would override `--kv-cache-memory-bytes`.")
+            )
+        tuned["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Binding keeps one core out of the work.
+        tuned["OMP_NUM_THREADS"] = str(hardware.compute_threads())
+        if one_worker:
+            tuned["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+        if eager:  # The sampler would still be compiled, on the first request, and need g++.
+            tuned["TORCH_COMPILE_DISABLE"] = "1"
+        allocator = Path(sys.prefix, "lib/libtcmalloc_minimal.so.4")
+        if allocator.exists():
+            # LD_PRELOAD cannot hold a space. Python's own RPATH finds the bare name.
+            library = allocator.name if " " in str(allocator) else allocator
+            fixed["LD_PRELOAD"] = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
+    return {name: os.environ.get(name, value) for name, value in tuned.items()} | fixed
+
+
+def _flag(word: str) -> str:
+    return word.partition("=")[0].replace("_", "-")
