@@ -1,0 +1,1 @@
+"""Turning chapter sources into notebooks, and running them."""

@@ -1,0 +1,64 @@
+"""The chapters, and where their sources and notebooks are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import LANGUAGES, _
+from servinglab.paths import workbook
+
+Kind = Literal["lesson", "lab", "solution"]
+
+
+@dataclass(frozen=True)
+class Chapter:
+    root: Path
+    slug: str  # 02_paged_attention
+
+    @property
+    def number(self) -> int:
+        return int(self.slug.partition("_")[0])
+
+    @property
+    def name(self) -> str:
+        return self.slug.partition("_")[2]
+
+    @property
+    def source(self) -> Path:
+        return self.root / "chapters" / self.slug
+
+    def notebook(self, kind: Kind, language: str) -> Path:
+        return self.root / self.relative(kind, language)
+
+    def relative(self, kind: Kind, language: str) -> Path:
+        folder = {"lesson": "notebooks/{}", "lab": "labs/{}", "solution": "labs/{}/solutions"}[kind]
+        return Path(folder.format(language), f"{self.slug}.ipynb")
+
+    def test_language(self, shift: int = 0) -> str:
+        """The code is the same in every language, so CI takes them in turn."""
+        return LANGUAGES[(self.number + shift) % len(LANGUAGES)]
+
+
+def all_chapters(root: Path | None = None) -> list[Chapter]:
+    root = root or workbook()
+    folders = sorted((root / "chapters").glob("[0-9][0-9]_*"))
+    return [Chapter(root, folder.name) for folder in folders if folder.is_dir()]
+
+
+def select(wanted: Sequence[str]) -> list[Chapter]:
+    """Chapters by number or name, or all of them if none is given."""
+    chapters = all_chapters()
+    known = {
+        alias: chapter
+        for chapter in chapters
+        for alias in (chapter.slug, chapter.name, str(chapter.number), f"{chapter.number:02}")
+    }
+    for alias in wanted:
+        if alias not in known:
+            names = ", ".join(chapter.slug for chapter in chapters)
+            raise BadInputError(
+                _("There is no chapter {name!r}. Choose from: {names}", name=alias, names=names)
+            )
+    return list(dict.fromkeys(known[alias] for alias in wanted)) or chapters

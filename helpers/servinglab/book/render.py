@@ -1,0 +1,97 @@
+"""Assembling one notebook from cells, a translation and outputs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from servinglab.book.chapters import Chapter, Kind, all_chapters
+from servinglab.book.outputs import Outputs
+from servinglab.book.source import Cell, with_answers, without_answers
+from servinglab.i18n import _, speaking
+
+FORMAT_VERSION = 1
+LANGUAGE_NAMES = {"en": "English", "ko": "한국어", "id": "Bahasa Indonesia"}
+
+
+def notebook(
+    chapter: Chapter,
+    kind: Kind,
+    language: str,
+    cells: Sequence[Cell],
+    prose: Mapping[str, str],
+    outputs: Outputs | None = None,
+) -> Any:
+    """`prose` maps a cell's id to its translation."""
+    made = []
+    count = 0
+    for cell in cells:
+        if not cell.is_code:
+            made.append(new_markdown_cell(prose.get(cell.id, cell.text), id=cell.id))
+            continue
+        code = without_answers(cell) if kind == "lab" else with_answers(cell)
+        made.append(new_code_cell(code, id=cell.id))
+        if cell.tags:
+            made[-1].metadata["tags"] = list(cell.tags)
+        count += 1
+        if outputs and cell.id in outputs.cells:
+            made[-1].update(outputs=outputs.cells[cell.id], execution_count=count)
+    about: dict[str, Any] = {"chapter": chapter.slug, "kind": kind, "language": language}
+    with speaking(language):
+        if outputs and outputs.run:
+            about["run"] = outputs.run
+            made.insert(1, new_markdown_cell(_provenance(outputs.run), id="provenance"))
+        made.append(new_markdown_cell(_navigation(chapter, kind, language), id="navigation"))
+    return assemble(made, about)
+
+
+def assemble(cells: list[Any], about: Mapping[str, Any]) -> Any:
+    kernel = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
+    metadata = {
+        "kernelspec": kernel,
+        "language_info": {"name": "python"},
+        "servinglab": {"format": FORMAT_VERSION, **about},
+    }
+    return new_notebook(cells=cells, metadata=nbformat.from_dict(metadata))
+
+
+def text_of(made: Any) -> str:
+    return f"{nbformat.writes(made)}\n"
+
+
+def contents_path(language: str) -> Path:
+    return Path("notebooks", language, "index.ipynb")
+
+
+def link(text: str, target: Path, origin: Path) -> str:
+    return f"[{text}]({os.path.relpath(target, origin.parent)})"
+
+
+def _provenance(run: Mapping[str, Any]) -> str:
+    note = _(
+        "The saved outputs come from {hardware}. The run took {seconds} s and {peak_gib} GiB of "
+        "memory. Run the cells to get your own numbers.",
+        **run,
+    )
+    return f"> {note}"
+
+
+def _navigation(chapter: Chapter, kind: Kind, language: str) -> str:
+    targets = {}
+    if kind != "lab":
+        targets[_("Do the lab")] = chapter.relative("lab", language)
+    if kind == "lab":
+        targets[_("Solutions")] = chapter.relative("solution", language)
+    if kind != "lesson":
+        targets[_("Back to the lesson")] = chapter.relative("lesson", language)
+    for later in [other for other in all_chapters(chapter.root) if other.slug > chapter.slug][:1]:
+        targets[_("Next chapter")] = later.relative("lesson", language)
+    targets[_("Contents")] = contents_path(language)
+    for code, name in LANGUAGE_NAMES.items():
+        if code != language:
+            targets[name] = chapter.relative(kind, code)
+    here = chapter.relative(kind, language)
+    return "---\n\n" + " · ".join(link(text, target, here) for text, target in targets.items())

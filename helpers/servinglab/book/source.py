@@ -1,0 +1,67 @@
+"""Reading `lesson.py` and `lab.py`, and taking the answers out of a lab."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jupytext
+
+from servinglab.errors import BookError
+
+_ANSWER_BLOCK = re.compile(r"^( *)# begin answer\n(.*?)^ *# end answer$", re.MULTILINE | re.DOTALL)
+_ANSWER_LINE = re.compile(r"^( *\w+ = )(.*?)  # answer$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    is_code: bool
+    text: str
+    tags: tuple[str, ...]
+
+
+def read_cells(path: Path) -> list[Cell]:
+    if not path.is_file():
+        raise BookError(f"{path}: missing")
+    cells: dict[str, Cell] = {}
+    text = path.read_text(encoding="utf-8-sig")
+    for cell in jupytext.reads(text, fmt="py:percent").cells:
+        name = cell.metadata.get("title", "")
+        if not re.fullmatch(r"[a-z0-9-]{1,64}", name) or name in cells:
+            raise BookError(
+                f"{path}: each cell needs a name of its own, as in `# %% first-token`. "
+                f"This one has {name!r}: {cell.source[:60]!r}"
+            )
+        tags = list(cell.metadata.get("tags", []))
+        if cell.cell_type == "code" and "if needs_gpu():" in cell.source:
+            tags.append("gpu")
+        cells[name] = Cell(name, cell.cell_type == "code", cell.source.strip(), tuple(tags))
+    if sum("parameters" in cell.tags for cell in cells.values()) != 1:
+        raise BookError(f'{path}: needs exactly one cell with tags=["parameters"]')
+    return list(cells.values())
+
+
+def without_answers(cell: Cell) -> str:
+    stub = _ANSWER_LINE.sub(r"\1...", _ANSWER_BLOCK.sub(r"\1return ...", cell.text))
+    if re.search(r"# (begin |end )?answer\b", stub):
+        raise BookError(f"cell {cell.id}: an answer mark is unpaired, or not on one assignment")
+    return stub
+
+
+def with_answers(cell: Cell) -> str:
+    return _ANSWER_LINE.sub(r"\1\2", _ANSWER_BLOCK.sub(lambda found: found[2].rstrip(), cell.text))
+
+
+def fingerprint(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:8]
+
+
+def prose_fingerprint(cell: Cell) -> str:
+    """Rewrapping a paragraph does not make its translations stale."""
+    return fingerprint(cell.text.split())
+
+
+def code_fingerprint(cells: Iterable[Cell]) -> str:
+    return fingerprint(f"{cell.id}\n{cell.text}" for cell in cells if cell.is_code)

@@ -1,0 +1,127 @@
+"""The whole test run: each stage in turn, then one count of passed, failed and skipped."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+import nbformat
+
+from servinglab.book.chapters import Chapter, all_chapters
+from servinglab.book.execute import (
+    CELL_TIMEOUT_SECONDS,
+    execute,
+    load,
+    parameter_names,
+    parameters_cell,
+    where,
+)
+from servinglab.errors import BookError
+from servinglab.machine.profiles import profile
+from servinglab.paths import workbook
+
+# One real chapter for each server, for the short run.
+SMOKE_CHAPTERS = ("paged_attention",)
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    skipped: int = 0
+    failures: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        failures = self.failures + other.failures
+        return Tally(self.passed + other.passed, self.skipped + other.skipped, failures)
+
+    def __str__(self) -> str:
+        return f"{self.passed} passed, {len(self.failures)} failed, {self.skipped} skipped"
+
+
+def run_suite(*, everything: bool) -> int:
+    selection = [] if everything else ["-m", "not slow"]
+    stages: dict[str, Callable[[], Tally]] = {
+        "ruff check": partial(_tool, "ruff", "check"),
+        "ruff format": partial(_tool, "ruff", "format", "--check"),
+        "mypy": partial(_tool, "mypy"),
+        "build --check": partial(_tool, "servinglab", "build", "--check"),
+        "tests": partial(_pytest, ["-q", *selection], workbook()),
+    }
+    for chapter in all_chapters():
+        if everything or chapter.name in SMOKE_CHAPTERS:
+            stages[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
+            stages[f"{chapter.slug}: solution under papermill"] = partial(check_solution, chapter)
+    total = Tally()
+    for name, stage in stages.items():
+        print(f"\n== {name}", flush=True)
+        began = time.monotonic()
+        tally = stage()
+        verdict = "FAILED" if tally.failures else "ok"
+        print(f"== {name}: {verdict} in {time.monotonic() - began:.0f} s", flush=True)
+        total += tally
+    print()
+    for failure in total.failures:
+        print(f"FAILED {failure}")
+    print(total)
+    return 1 if total.failures else 0
+
+
+def check_lesson(chapter: Chapter) -> Tally:
+    """Run it in quick mode, comparing the cells tagged `nbval-check-output`."""
+    notebook = load(chapter, "lesson", chapter.test_language())
+    if "QUICK" in parameter_names(notebook):
+        parameters_cell(notebook).source += "\nQUICK = True"
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code:
+        if "gpu" in cell.metadata.get("tags", []) and profile().name != "gpu":
+            cell.metadata["tags"].append("nbval-skip")
+    with tempfile.TemporaryDirectory(prefix="servinglab-nbval-") as scratch:
+        path = Path(scratch, chapter.relative("lesson", chapter.test_language()))
+        path.parent.mkdir(parents=True)
+        nbformat.write(notebook, path)
+        options = ["--nbval-lax", "--nbval-current-env", "--exitfirst", "-q"]
+        options += [f"--nbval-cell-timeout={CELL_TIMEOUT_SECONDS}", "--disable-warnings"]
+        names = {f"Cell {index}": where(notebook, cell) for index, cell in enumerate(code)}
+        return _pytest([*options, path.name], path.parent, names)
+
+
+def check_solution(chapter: Chapter) -> Tally:
+    done = execute(load(chapter, "solution", chapter.test_language(shift=1)))
+    try:
+        done.raise_if_failed()
+    except BookError as error:
+        print(error)
+        return Tally(failures=[str(error).splitlines()[0]])
+    return Tally(done.checks()["passed"], done.skipped)
+
+
+def _tool(*command: str) -> Tally:
+    done = subprocess.run([sys.executable, "-P", "-m", *command], cwd=workbook(), check=False)
+    return Tally(failures=[" ".join(command)]) if done.returncode else Tally(passed=1)
+
+
+def _pytest(options: Sequence[str], folder: Path, names: dict[str, str] | None = None) -> Tally:
+    tally = Tally()
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.xml")
+        command = [sys.executable, "-P", "-m", "pytest", f"--junitxml={report}", *options]
+        english = os.environ | {"SERVINGLAB_LANG": "en"}
+        status = subprocess.run(command, cwd=folder, env=english, check=False).returncode
+        cases = ElementTree.parse(report).iter("testcase") if report.exists() else ()
+        for case in cases:
+            name = case.get("name", "")
+            if case.find("failure") is not None or case.find("error") is not None:
+                tally.failures.append((names or {}).get(name, f"{case.get('classname')}::{name}"))
+            elif case.find("skipped") is not None:
+                tally.skipped += 1
+            else:
+                tally.passed += 1
+    if status and not tally.failures:
+        tally.failures.append(f"pytest {options[-1]} ended with exit code {status}")
+    return tally

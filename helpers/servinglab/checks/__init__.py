@@ -1,0 +1,1 @@
+"""Exercise checks: one module for each chapter, named after it."""

@@ -1,0 +1,50 @@
+"""Ways to watch a server while a learner's answer runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from servinglab.checks.outcome import Wrong, as_hint, attempted, call
+from servinglab.errors import BadInputError, ServerError
+from servinglab.i18n import _
+from servinglab.servers.supervisor import split_command
+from servinglab.servers.vllm import VllmServer, start_vllm
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the server counted during one call."""
+
+    requests: int
+    prompt_tokens: int
+    output_tokens: int
+
+
+def counted(server: VllmServer, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Usage]:
+    before = server.metrics()
+    answer = call(function, *arguments)
+    after = server.metrics()
+    names = ("request_success", "prompt_tokens", "generation_tokens")
+    usage = Usage(*(int(after[f"vllm:{n}_total"] - before[f"vllm:{n}_total"]) for n in names))
+    if not usage.prompt_tokens:
+        raise Wrong(_("The server received no request. The answer has to come from the model."))
+    return answer, usage
+
+
+def started_with(model: str, given: Sequence[str], flags: Any) -> VllmServer:
+    """A server with the exercise's flags and then the learner's. It replaces the lab's own."""
+    if not isinstance(attempted(flags), str):
+        raise Wrong(_('Give the flags as one string, such as `"--max-num-seqs 4"`.'))
+    try:
+        theirs = split_command(flags) if flags.strip() else []
+        return start_vllm(["vllm", "serve", model, *given, *theirs])
+    except (ServerError, BadInputError) as error:
+        raise as_hint(error) from error
+
+
+def all_succeeded(results: pd.DataFrame) -> pd.DataFrame:
+    if errors := list(results.loc[~results["ok"], "error"]):
+        raise Wrong(_("The server refused a request: {error}", error=errors[0]))
+    return results

@@ -1,0 +1,100 @@
+"""The three outcomes of a check: passed, wrong with a hint, or not attempted."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from numbers import Real
+from typing import Any, Literal, ParamSpec
+
+from servinglab.display import card
+from servinglab.errors import BadInputError, ServerError
+from servinglab.i18n import _
+
+Arguments = ParamSpec("Arguments")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exercise: str
+    status: Literal["passed", "wrong", "not_attempted"]
+    message: str
+
+    def _repr_mimebundle_(self, **_options: object) -> tuple[dict[str, Any], dict[str, Any]]:
+        heading, tone = {
+            "passed": ("✓ " + _("Passed."), "good"),
+            "wrong": ("✗ " + _("Not yet."), "bad"),
+            "not_attempted": ("○ " + _("Not attempted."), "idle"),
+        }[self.status]
+        result = {"exercise": self.exercise, "status": self.status}
+        return card(f"{heading} {self.message}", tone=tone).data, {"servinglab_check": result}
+
+
+class Wrong(Exception):
+    """Carries a hint about this particular mistake."""
+
+
+class NotAttempted(Exception):
+    pass
+
+
+def exercise(check: Callable[Arguments, str]) -> Callable[Arguments, Outcome]:
+    """A check returns what the learner achieved, or raises `Wrong` or `NotAttempted`."""
+    name = f"{check.__module__.rpartition('.')[2]}.{check.__name__}"
+
+    @wraps(check)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+        try:
+            return Outcome(name, "passed", check(*args, **kwargs))
+        except Wrong as mistake:
+            return Outcome(name, "wrong", str(mistake))
+        except NotAttempted:
+            prompt = _("Replace `...` in the cell above, run it, then run this check again.")
+            return Outcome(name, "not_attempted", prompt)
+
+    return checked
+
+
+def attempted(answer: Any) -> Any:
+    if answer is ...:
+        raise NotAttempted
+    return answer
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run the learner's function. What it raises becomes a hint."""
+    attempted(function)
+    try:
+        answer = function(*arguments)
+    except (Wrong, NotAttempted):
+        raise
+    except Exception as error:
+        detail = error.cause if isinstance(error, ServerError) else str(error)
+        raised = f"{type(error).__name__}: {detail[:400]}"
+        raise Wrong(_("Your code raised {error}", error=raised)) from error
+    if answer is None:
+        raise Wrong(_("Your function returned nothing. Does it end with `return`?"))
+    return attempted(answer)
+
+
+def number(answer: Any) -> float:
+    if isinstance(attempted(answer), bool) or not isinstance(answer, Real):
+        raise Wrong(_("The answer should be a number, not {kind}.", kind=type(answer).__name__))
+    if not math.isfinite(answer):
+        raise Wrong(_("The answer should be a number, not {kind}.", kind=answer))
+    return float(answer)
+
+
+def compare(answer: float, right: float, mistakes: dict[float, str], otherwise: str) -> None:
+    """Accept `right`. For a known wrong value give its hint, and for any other, `otherwise`."""
+    if math.isclose(answer, right, rel_tol=1e-6, abs_tol=1e-9):
+        return
+    for wrong, hint in mistakes.items():
+        if math.isclose(answer, wrong, rel_tol=1e-6, abs_tol=1e-9):
+            raise Wrong(hint)
+    raise Wrong(otherwise)
+
+
+def as_hint(error: ServerError | BadInputError) -> Wrong:
+    cause = error.cause if isinstance(error, ServerError) else error
+    return Wrong(_("The server did not start with your flags.\n{cause}", cause=cause))

@@ -1,0 +1,52 @@
+"""The `servinglab` command. Subcommands import heavy packages late, after the environment."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from servinglab.cli import build, doctor, lab, run, stop, test
+from servinglab.environment.activation import enter
+from servinglab.environment.install import ensure_environment
+from servinglab.errors import BadInputError, ServinglabError
+from servinglab.i18n import LANGUAGES, _, default_language, speaking
+from servinglab.machine.profiles import profile
+
+COMMANDS = {"lab": lab, "run": run, "test": test, "build": build, "doctor": doctor, "stop": stop}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 1 when the work failed and 2 for bad input."""
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = _parser().parse_args(argv)
+    command = COMMANDS[arguments.command]
+    os.environ["SERVINGLAB_LANG"] = arguments.lang
+    with speaking(arguments.lang):
+        try:
+            if hasattr(command, "validate"):  # Bad input should not wait for an installation.
+                command.validate(arguments)
+            if command.NEEDS_ENVIRONMENT:
+                enter(ensure_environment(profile()), profile().name, argv)
+            return int(command.main(arguments))
+        except (ServinglabError, OSError) as error:
+            print(f"servinglab: {error}", file=sys.stderr)
+            return 2 if isinstance(error, BadInputError) else 1
+        except KeyboardInterrupt:
+            print("\n" + _("Interrupted. Run the same command to go on."), file=sys.stderr)
+            return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="servinglab", description="Learn model serving by running the real servers."
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        subparser.add_argument(
+            "--lang", choices=LANGUAGES, default=default_language(), help="default: your locale's"
+        )
+        command.add_arguments(subparser)
+    return parser

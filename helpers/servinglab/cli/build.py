@@ -1,0 +1,43 @@
+"""Regenerate the notebooks from the chapter sources."""
+
+import argparse
+import sys
+
+from servinglab.book.chapters import select
+from servinglab.paths import workbook
+
+NEEDS_ENVIRONMENT = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="change nothing; fail on what is stale")
+    mode.add_argument(
+        "--rerun",
+        metavar="CHAPTER",
+        nargs="*",
+        help="execute these lessons (default: all) even if their code has not changed",
+    )
+
+
+def validate(arguments: argparse.Namespace) -> None:
+    select(arguments.rerun or [])
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from servinglab.book import build
+
+    root = workbook()
+    if not arguments.check:
+        forced = [] if arguments.rerun is None else select(arguments.rerun)
+        for edition in map(build.Edition, select([])):
+            if edition.chapter in forced or edition.needs_run():
+                print(f"Running {edition.chapter.slug}", flush=True)
+                edition.run()
+                build.write(root, edition.files())
+        build.write(root, build.all_files(root))
+    problems = list(build.problems(root))
+    for problem in problems:
+        print(problem, file=sys.stderr)
+    print(f"Problems: {len(problems)}" if problems else "The notebooks are up to date.")
+    return 1 if problems else 0

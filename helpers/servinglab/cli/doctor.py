@@ -1,0 +1,71 @@
+"""Say what this machine can run, and how to mend what it cannot."""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from servinglab.environment import preflight
+from servinglab.environment.preflight import Finding
+from servinglab.environment.steps import Plan
+from servinglab.i18n import _
+from servinglab.machine.models import is_downloaded
+from servinglab.machine.nvidia import visible_gpus
+from servinglab.machine.profiles import OLDEST_DRIVER, Profile, detect, profile
+from servinglab.servers import registry
+
+NEEDS_ENVIRONMENT = False
+_SIGNS = {"ok": "✓", "note": "·", "problem": "✗"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print only JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    chosen = profile()
+    findings = _examine(chosen)
+    ready = all(finding.status != "problem" for finding in findings)
+    if arguments.json:
+        report = {"ok": ready, "profile": chosen.name, "checks": list(map(asdict, findings))}
+        print(json.dumps(report))
+    else:
+        for finding in findings:
+            print(f"{_SIGNS[finding.status]} {finding.detail}")
+            if finding.fix:
+                print(f"  {finding.fix}")
+        print(_("This machine can run the workbook.") if ready else _("Mend the lines marked ✗."))
+    return 0 if ready else 1
+
+
+def _examine(chosen: Profile) -> list[Finding]:
+    plan = Plan(chosen)
+    pending = plan.pending()
+    environment = Finding("environment", "ok", _("Installed in {folder}", folder=plan.prefix))
+    if pending:
+        detail = _("Still to do: {steps}", steps="; ".join(step.title for step in pending))
+        environment = Finding("environment", "note", detail, _("`./servinglab lab` does this."))
+    findings = [
+        preflight.check_platform(chosen.name),
+        preflight.check_memory(),
+        preflight.check_disk(sum(step.disk_gib for step in pending)),
+        _check_gpu(chosen),
+        Finding("profile", "ok", _("Profile: `{name}`, with the model `{model}`", **vars(chosen))),
+        environment,
+    ]
+    if not is_downloaded(chosen.model):
+        findings.append(preflight.check_model_hub(chosen.model))
+    if names := [record.name for record in registry.running()]:
+        detail = _("Running now: {names}", names=", ".join(names))
+        findings.append(Finding("servers", "note", detail, _("`./servinglab stop` ends them.")))
+    return findings
+
+
+def _check_gpu(chosen: Profile) -> Finding:
+    gpus = visible_gpus()
+    detail = "GPU: " + ("; ".join(f"{gpu.name}, driver {gpu.driver}" for gpu in gpus) or _("none"))
+    if detect() == "gpu":
+        return Finding("gpu", "ok", detail)
+    fix = _("Every chapter runs on the CPU. Steps that need a GPU are skipped.")
+    if gpus or chosen.name == "gpu":
+        fix = _("The gpu profile needs NVIDIA driver {series} or later.", series=OLDEST_DRIVER)
+    return Finding("gpu", "problem" if chosen.name == "gpu" else "note", detail, fix)

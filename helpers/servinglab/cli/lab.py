@@ -1,0 +1,53 @@
+"""Open the workbook in JupyterLab."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from servinglab.book import workspace
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.servers import jupyter
+from servinglab.servers.ports import Port
+
+NEEDS_ENVIRONMENT = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workspace",
+        metavar="DIR",
+        type=lambda text: Path(text).expanduser().absolute(),
+        default="~/servinglab-workspace",
+        help="where your copies of the notebooks are kept (default: %(default)s)",
+    )
+    parser.add_argument("--port", metavar="N", type=int, help="default: the first free from 8888")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+
+
+def validate(arguments: argparse.Namespace) -> None:
+    workspace.validate(arguments.workspace)
+    if (port := arguments.port) is not None:
+        if not 0 < port < 2**16:
+            raise BadInputError(_("A port is a number from 1 to 65535, not {port!r}.", port=port))
+        Port(port).release()
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from servinglab.book.render import contents_path
+    from servinglab.machine.probes import cpu_dtype
+    from servinglab.machine.profiles import profile
+
+    edited = workspace.fill(arguments.workspace)
+    print(_("Your notebooks are in {folder}", folder=arguments.workspace), file=sys.stderr)
+    if edited:
+        print(_("Notebooks kept as you left them: {count}", count=len(edited)), file=sys.stderr)
+    if profile().name == "cpu":
+        cpu_dtype()  # Measured now, before a browser competes for the cores.
+    page = contents_path(arguments.lang)
+    browser = not arguments.no_browser
+    command = jupyter.command(arguments.workspace, page, port=arguments.port, browser=browser)
+    environment = os.environ | jupyter.prepare_settings(arguments.lang)
+    os.chdir(arguments.workspace)
+    os.execve(command[0], command, environment)

@@ -1,0 +1,31 @@
+"""Readable names for metrics and summary columns."""
+
+from servinglab.i18n import _
+
+
+def label_for(column: object) -> str:
+    """A column without a label of ours is shown under its own name."""
+    match column:
+        case "vllm:num_requests_running":
+            return _("Running")
+        case "vllm:num_requests_waiting":
+            return _("Waiting")
+        case "vllm:kv_cache_usage_perc":
+            return _("Cache in use (0 to 1)")
+        case "vllm:num_preemptions_total" | "preemptions":
+            return _("Preemptions")
+        case "tokens_per_s":
+            return _("Throughput (tokens/s)")
+        case "latency_p50":
+            return _("Median latency (s)")
+        case "itl_max":
+            return _("Longest pause in a stream (s)")
+        case "long_ttft":
+            return _("TTFT of the long prompt (s)")
+        case "cache_tokens":
+            return _("Cache size (tokens)")
+        case "memory_mib":
+            return _("GPU memory (MiB)")
+        case "utilization":
+            return _("GPU utilisation (%)")
+    return str(column)

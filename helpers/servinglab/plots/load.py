@@ -1,0 +1,106 @@
+"""What the load generator measured."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.plots.labels import label_for
+from servinglab.plots.style import BLUE, GREY, ORANGE, RED, colour, picture
+
+MOST_NAMED_ROWS = 16
+
+
+@picture
+def token_arrivals(figure: Figure, arrivals: Sequence[tuple[float, str]]) -> str:
+    """One streamed answer, from pairs of seconds and text."""
+    if not arrivals:
+        raise BadInputError(_("There is nothing to draw."))
+    axes = figure.subplots()
+    times = [seconds * 1000 for seconds, _text in arrivals]
+    counts = range(1, len(times) + 1)
+    axes.axvspan(0, times[0], color=ORANGE, alpha=0.3, linewidth=0, label=_("Prefill (TTFT)"))
+    axes.axvspan(times[0], times[-1], color=BLUE, alpha=0.1, linewidth=0, label=_("Decode"))
+    axes.plot(times, counts, "o", color=BLUE, markersize=4)
+    for at, count, (_seconds, text) in zip(times, counts, arrivals[:30], strict=False):
+        if text.isascii():  # The model may write in a script that our fonts lack.
+            word = " ".join(text.split())
+            axes.annotate(
+                word, (at, count), (-4, 2), textcoords="offset points", ha="right", size=8
+            )
+    axes.set(xlabel=_("Milliseconds since the request"), ylabel=_("Tokens received"))
+    axes.set(xlim=(0, None), ylim=(0, len(times) + 2))
+    axes.locator_params(axis="y", integer=True)
+    axes.legend(loc="lower right")
+    return _("Tokens against time: a wait for the first one, then a steady climb.")
+
+
+@picture
+def timeline(figure: Figure, results: pd.DataFrame | Mapping[str, pd.DataFrame]) -> str:
+    """A bar for each request. Several named runs are drawn on one time axis."""
+    runs = {"": results} if isinstance(results, pd.DataFrame) else results
+    rows = sum(min(len(run), MOST_NAMED_ROWS) for run in runs.values())
+    figure.set_figheight(1.5 + 0.4 * (len(runs) - 1) + 0.13 * max(rows, 5))
+    column = figure.subplots(len(runs), sharex=True, squeeze=False)[:, 0]
+    for axes, (title, run) in zip(column, runs.items(), strict=True):
+        _draw_bars(axes, run)
+        axes.set_title(title)
+    column[-1].set(xlabel=_("Seconds"), xlim=(0, None))
+    legend = {_("Waiting for the first token"): ORANGE, _("Generating"): BLUE}
+    if not all(run["ok"].all() for run in runs.values()):
+        legend[_("Failed")] = RED
+    handles = [Patch(color=shade, label=text) for text, shade in legend.items()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=3)
+    return _("A timeline with one bar for each request, from its arrival to its last token.")
+
+
+def _draw_bars(axes: Axes, run: pd.DataFrame) -> None:
+    rows = range(len(run))
+    axes.barh(
+        rows, run["latency"], left=run["start"], color=run["ok"].map({True: BLUE, False: RED})
+    )
+    axes.barh(rows, run["ttft"].fillna(0), left=run["start"], color=ORANGE)
+    if run["name"].any() and len(run) <= MOST_NAMED_ROWS:
+        axes.set_yticks(rows, list(run["name"]))
+    else:
+        axes.set(yticks=[], ylabel=_("Requests"))
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+
+
+@picture
+def throughput_latency(figure: Figure, summaries: pd.DataFrame) -> str:
+    """The trade-off curve, from one `summarize` row for each number of users."""
+    figure.set_figheight(3.4)
+    axes = figure.subplots()
+    throughput, latency = summaries["tokens_per_s"], summaries["latency_p50"]
+    axes.plot(throughput, summaries["latency_p95"], "o--", color=GREY, lw=1, ms=3, label="P95")
+    axes.plot(throughput, latency, "o-", color=BLUE, label=_("Median"))
+    for users, x, y in zip(summaries.index, throughput, latency, strict=True):
+        axes.annotate(str(users), (x, y), (6, -12), textcoords="offset points")
+    axes.set(xlabel=label_for("tokens_per_s"), ylabel=_("Latency (s)"))
+    axes.set(xlim=(0, throughput.max() * 1.1), ylim=(0, None))
+    axes.set_title(_("Each point is labelled with its number of users"))
+    axes.legend(loc="upper left")
+    return _("Latency against throughput, as the number of users rises.")
+
+
+@picture
+def sweep(figure: Figure, table: pd.DataFrame, *columns: str, flag: str) -> str:
+    """A bar chart for each column, from a table with one row for each value of `flag`."""
+    figure.set_figheight(2.7)
+    ordered = table.sort_index()
+    panels = figure.subplots(1, len(columns), squeeze=False)[0]
+    for index, (axes, name) in enumerate(zip(panels, columns, strict=True)):
+        bars = axes.bar([str(value) for value in ordered.index], ordered[name], color=colour(index))
+        axes.bar_label(bars, fmt=lambda y: f"{y:.0f}" if y >= 10 or y % 1 == 0 else f"{y:.2f}")
+        axes.set(title=label_for(name), xlabel=flag, ymargin=0.15, yticks=[])
+        axes.spines["left"].set_visible(False)
+        axes.grid(False)
+    return _(
+        "For each value of {flag}: {names}", flag=flag, names=", ".join(map(label_for, columns))
+    )

@@ -1,0 +1,31 @@
+"""Metrics over time."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.plots.labels import label_for
+from servinglab.plots.style import colour, picture
+from servinglab.sampling import Recording
+
+
+@picture
+def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]) -> str:
+    """One panel for each metric name, or for each list of names that share a unit."""
+    frame = recording.frame
+    groups = [[panel] if isinstance(panel, str) else list(panel) for panel in panels]
+    names = [name for group in groups for name in group]
+    if not names or not set(names) <= set(frame):
+        raise BadInputError(_("Choose from these metrics: {names}", names=", ".join(frame.columns)))
+    figure.set_figheight(1.2 + 1.2 * len(groups))
+    column = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
+    for axes, group in zip(column, groups, strict=True):
+        for name in group:
+            shade = colour(names.index(name))
+            axes.step(frame.index, frame[name], where="post", color=shade, label=label_for(name))
+        axes.set_ylim(bottom=0)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(group), borderaxespad=0)
+    column[-1].set_xlabel(_("Seconds"))
+    return _("Over time: {names}", names=", ".join(map(label_for, names)))

@@ -1,0 +1,91 @@
+"""One look for every picture, and turning a drawing into a notebook output."""
+
+import base64
+import io
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from PIL import Image
+
+from servinglab.display import Output, show
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PALETTE = [BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED]
+INK, GREY, PALE = "#222222", "#777777", "#e6e6e6"
+
+WIDTH_INCHES = 8.0
+SCREEN_DPI = 96
+SHARPNESS = 1.5
+
+Arguments = ParamSpec("Arguments")
+# A drawing fills a figure and returns its alt text.
+Drawing = Callable[[Figure], str]
+
+
+def picture(draw: Callable[Concatenate[Figure, Arguments], str]) -> Callable[Arguments, None]:
+    """Make a drawing into a function that shows it."""
+
+    @wraps(draw)
+    def shown(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        show(lambda: as_output(lambda figure: draw(figure, *args, **kwargs)))
+
+    del shown.__wrapped__  # `help` should not offer the figure argument.
+    return shown
+
+
+def render(draw: Drawing) -> tuple[bytes, str]:
+    """A PNG and its alt text. The background is opaque, so it reads in a dark theme too."""
+    with matplotlib.rc_context(_settings()):
+        figure = Figure(figsize=(WIDTH_INCHES, 3.0), layout="constrained")
+        alt = draw(figure)
+        full, small = io.BytesIO(), io.BytesIO()
+        figure.savefig(full, format="png", dpi=SCREEN_DPI * SHARPNESS)
+    image = Image.open(full).convert("RGB")
+    image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png")
+    return small.getvalue(), alt
+
+
+def as_output(draw: Drawing) -> Output:
+    png, alt = render(draw)
+    data = {"image/png": base64.b64encode(png).decode(), "text/plain": alt}
+    return Output(data, {"image/png": {"alt": alt, "width": int(WIDTH_INCHES * SCREEN_DPI)}})
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+@cache
+def _settings() -> Any:
+    families = ["DejaVu Sans"]
+    for korean in Path(sys.prefix, "fonts").glob("NotoSansCJKkr*"):
+        font_manager.fontManager.addfont(korean)
+        families.append(font_manager.FontProperties(fname=korean).get_name())
+    return {
+        "font.family": families,
+        "font.size": 10,
+        "text.parse_math": False,  # A `$` in a learner's label stays a `$`.
+        "text.color": INK,
+        "figure.facecolor": "white",
+        "savefig.facecolor": "white",
+        "axes.facecolor": "white",
+        "axes.prop_cycle": cycler(color=PALETTE),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": GREY,
+        "axes.titlesize": 10.5,
+        "axes.titlelocation": "left",
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "grid.color": PALE,
+        "legend.frameon": False,
+        "lines.linewidth": 2,
+    }
