@@ -108,7 +108,7 @@ def blocks_in_use(
     axes.step(counts, predicted, where="mid", color=GREY, linewidth=1.2, label=_("Simulation"))
     busy = blocks > 0
     axes.plot(tokens[busy], blocks[busy], "o", color=BLUE, markersize=4, label=_("Real server"))
-    axes.set(xlabel=_("Tokens in the request"), ylabel=_("Blocks in use"), ylim=(0, None))
+    axes.set(xlabel=_("Tokens in the cache"), ylabel=_("Blocks in use"), ylim=(0, None))
     axes.locator_params(axis="y", integer=True)
     axes.legend()
     return _("Blocks in use against tokens: a staircase, with the server's readings on it.")

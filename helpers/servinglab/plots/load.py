@@ -94,7 +94,7 @@ def sweep(figure: Figure, table: pd.DataFrame, *columns: str, flag: str) -> str:
     """A bar chart for each column, from a table with one row for each value of `flag`."""
     figure.set_figheight(2.7)
     ordered = table.sort_index()
-    panels = figure.subplots(1, len(columns), squeeze=False)[0]
+    panels = figure.subplots(1, len(columns), squeeze=False, gridspec_kw={"wspace": 0.1})[0]
     for index, (axes, name) in enumerate(zip(panels, columns, strict=True)):
         bars = axes.bar([str(value) for value in ordered.index], ordered[name], color=colour(index))
         axes.bar_label(bars, fmt=lambda y: f"{y:.0f}" if y >= 10 or y % 1 == 0 else f"{y:.2f}")

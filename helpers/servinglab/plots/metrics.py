@@ -26,6 +26,7 @@ def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]
             shade = colour(names.index(name))
             axes.step(frame.index, frame[name], where="post", color=shade, label=label_for(name))
         axes.set_ylim(bottom=0)
+        axes.locator_params(axis="y", nbins=4, integer=bool(frame[group].max().max() > 2))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(group), borderaxespad=0)
     column[-1].set_xlabel(_("Seconds"))
     return _("Over time: {names}", names=", ".join(map(label_for, names)))

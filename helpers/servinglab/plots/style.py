@@ -19,6 +19,9 @@ from servinglab.display import Output, show
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PALETTE = [BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED]
+# For the rare picture with more than six things to tell apart.
+PALETTE += ["#332288", "#999933", "#882255", "#44aa99", "#8c564b", "#555555", "#aa4499", "#117733"]
+PALETTE += ["#b8a000", "#ee6677"]
 INK, GREY, PALE = "#222222", "#777777", "#e6e6e6"
 
 WIDTH_INCHES = 8.0
