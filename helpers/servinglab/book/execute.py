@@ -109,9 +109,9 @@ def execute(
         except (papermill.PapermillExecutionError, DeadKernelError, CellTimeoutError) as raised:
             error = raised
         done = nbformat.read(result, as_version=4)
-    statuses = {cell.metadata.get("papermill", {}).get("status") for cell in done.cells}
-    if error is None and statuses != {"completed"}:
-        raise BookError(_describe(done, InterruptedError("the run ended before the last cell")))
+    # papermill swallows Ctrl+C, and marks even the cells that never ran as completed.
+    if error is None and not all(cell.execution_count for cell in _code_cells(done)):
+        raise KeyboardInterrupt
     for path in ("input_path", "output_path"):
         done.metadata["papermill"].pop(path, None)
     seconds = time.monotonic() - began
@@ -126,13 +126,15 @@ def where(notebook: Any, cell: Any) -> str:
 def _describe(notebook: Any, error: Exception | None) -> str:
     if error is None:
         return ""
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    unfinished = (c for c in code if c.metadata["papermill"].get("status") in ("failed", "running"))
-    cell = next(unfinished, None) or [c for c in code if c.execution_count][-1]
+    cell = [cell for cell in _code_cells(notebook) if cell.metadata["papermill"]["start_time"]][-1]
     detail = f"{type(error).__name__}: {error}"
     if isinstance(error, papermill.PapermillExecutionError):
         detail = "\n".join(readable("\n".join(error.traceback))[-25:])
     return f"{where(notebook, cell)}:\n{detail}"
+
+
+def _code_cells(notebook: Any) -> list[Any]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source]
 
 
 def _memory_of_children() -> dict[str, float]:

@@ -48,6 +48,6 @@ def main(arguments: argparse.Namespace) -> int:
     page = contents_path(arguments.lang)
     browser = not arguments.no_browser
     command = jupyter.command(arguments.workspace, page, port=arguments.port, browser=browser)
-    environment = os.environ | jupyter.prepare_settings(arguments.lang)
+    environment = os.environ | jupyter.prepare_settings(arguments.workspace, arguments.lang)
     os.chdir(arguments.workspace)
     os.execve(command[0], command, environment)

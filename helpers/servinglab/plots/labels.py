@@ -1,6 +1,14 @@
 """Readable names for metrics and summary columns."""
 
+from collections.abc import Collection, Sequence
+
+from servinglab.errors import BadInputError
 from servinglab.i18n import _
+
+
+def require_known(wanted: Sequence[str], known: Collection[str]) -> None:
+    if not wanted or not set(wanted) <= set(known):
+        raise BadInputError(_("Choose from these metrics: {names}", names=", ".join(known)))
 
 
 def label_for(column: object) -> str:

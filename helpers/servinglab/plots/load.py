@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.plots.labels import label_for
+from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.style import BLUE, GREY, ORANGE, RED, colour, picture
 
 MOST_NAMED_ROWS = 16
@@ -92,6 +92,7 @@ def throughput_latency(figure: Figure, summaries: pd.DataFrame) -> str:
 @picture
 def sweep(figure: Figure, table: pd.DataFrame, *columns: str, flag: str) -> str:
     """A bar chart for each column, from a table with one row for each value of `flag`."""
+    require_known(columns, table.columns)
     figure.set_figheight(2.7)
     ordered = table.sort_index()
     panels = figure.subplots(1, len(columns), squeeze=False, gridspec_kw={"wspace": 0.1})[0]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.plots.labels import label_for
+from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.style import colour, picture
 from servinglab.sampling import Recording
 
@@ -17,8 +16,7 @@ def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]
     frame = recording.frame
     groups = [[panel] if isinstance(panel, str) else list(panel) for panel in panels]
     names = [name for group in groups for name in group]
-    if not names or not set(names) <= set(frame):
-        raise BadInputError(_("Choose from these metrics: {names}", names=", ".join(frame.columns)))
+    require_known(names, frame.columns)
     figure.set_figheight(1.2 + 1.2 * len(groups))
     column = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
     for axes, group in zip(column, groups, strict=True):

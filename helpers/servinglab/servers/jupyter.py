@@ -26,7 +26,7 @@ def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> 
     ]
 
 
-def prepare_settings(language: str) -> dict[str, str]:
+def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
     """Write settings apart from the user's own Jupyter. Returns the variables that select them."""
     folder = home() / "jupyter"
     settings = folder / "settings" / language
@@ -41,5 +41,5 @@ def prepare_settings(language: str) -> dict[str, str]:
     return {
         "JUPYTER_CONFIG_DIR": str(folder / "config"),
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
-        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "layouts" / language),
+        "JUPYTERLAB_WORKSPACES_DIR": str(workspace / ".open-tabs" / language),
     }

@@ -1,0 +1,46 @@
+import os
+import stat
+
+import pytest
+from hypothesis import settings
+
+from servinglab.machine.probes import cpu_dtype
+from servinglab.machine.profiles import detect
+from servinglab.servers.supervisor import stop_owned
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+os.environ["SERVINGLAB_LANG"] = "en"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_outlives_a_module():
+    yield
+    stop_owned()
+
+
+@pytest.fixture
+def private_home(tmp_path, monkeypatch):
+    """An empty SERVINGLAB_HOME, so that a test's `stop` cannot reach anyone's real servers."""
+    monkeypatch.setenv("SERVINGLAB_DTYPE", cpu_dtype())
+    monkeypatch.setenv("SERVINGLAB_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Installs an `nvidia-smi` that prints the given report."""
+
+    def install(report, status=0):
+        program = tmp_path / "bin/nvidia-smi"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(f"#!/bin/sh\ncat <<'END'\n{report}\nEND\nexit {status}\n")
+        program.chmod(stat.S_IRWXU)
+        monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+        for name in ("SERVINGLAB_PROFILE", "CUDA_VISIBLE_DEVICES"):
+            monkeypatch.delenv(name, raising=False)
+        detect.cache_clear()
+
+    yield install
+    detect.cache_clear()

@@ -1,0 +1,35 @@
+import ast
+
+import servinglab
+from servinglab.paths import PACKAGE
+
+# Imports point down this list, or stay within one room.
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"book", "checks", "environment"},
+    {"widgets"},
+    {"plots"},
+    {"servers"},
+    {"load", "memory", "diagnose"},
+    {"machine"},
+    {"display", "sampling"},
+    {"errors", "i18n", "paths"},
+]
+
+
+def test_imports_point_one_way():
+    depth = {room: level for level, rooms in enumerate(LAYERS) for room in rooms}
+    for path in PACKAGE.rglob("*.py"):
+        room = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("servinglab."):
+                imported = node.module.split(".")[1]
+                assert imported == room or depth[imported] > depth[room], (path, node.module)
+
+
+def test_every_public_name_loads_and_is_documented():
+    manual = (PACKAGE.parent.parent / "docs/helpers.md").read_text()
+    for name in servinglab.__all__:
+        assert getattr(servinglab, name).__doc__
+        assert f"`{name}" in manual

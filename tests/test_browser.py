@@ -1,0 +1,118 @@
+"""Chapter 02 and its lab in JupyterLab, as a learner meets them, in each language.
+
+Set SERVINGLAB_SCREENSHOTS to a folder to keep the screenshots.
+"""
+
+import os
+import secrets
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from servinglab.book.chapters import select
+from servinglab.book.execute import load
+from servinglab.checks import paged_attention
+from servinglab.i18n import LANGUAGES, _, speaking
+from servinglab.servers.supervisor import Supervised
+from support import ROOT, free_port
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
+FILE_MENU = {"en": "File", "ko": "파일", "id": "Berkas"}
+WRONG_ANSWER = "def blocks_needed(tokens, block_size): return tokens // block_size"
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
+
+
+@pytest.fixture(params=LANGUAGES)
+def language(request):
+    with speaking(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def address(language, tmp_path):
+    port, token = free_port(), secrets.token_hex()
+    options = ["--lang", language, "--workspace", tmp_path / "work", "--port", str(port)]
+    command = [sys.executable, ROOT / "servinglab", "lab", "--no-browser", *options]
+    lab = Supervised("JupyterLab", list(map(str, command)), env={"JUPYTER_TOKEN": token})
+    lab.wait_until(lambda: "is running at" in lab.log(), timeout=180)
+    yield f"http://127.0.0.1:{port}/?token={token}"
+    lab.stop()
+
+
+@pytest.fixture
+def page():
+    expect.set_options(timeout=90_000)
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{feature}" for feature in QUIET)]
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        opened = browser.new_page(viewport={"width": 1280, "height": 900})
+        opened.set_default_timeout(90_000)
+        yield opened
+        browser.close()
+
+
+def front(page):
+    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+
+
+def run_cells_before(page, notebook, name):
+    """Press Shift+Enter from the top until the named cell is the active one."""
+    heading = front(page).locator("h1")
+    expect(heading).to_contain_text(notebook.cells[0].source.splitlines()[0].lstrip("# "))
+    expect(front(page).locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
+        "data-status", "idle"
+    )
+    heading.click(position={"x": 3, "y": 10})
+    for _cell in range([cell.id for cell in notebook.cells].index(name)):
+        page.keyboard.press("Shift+Enter")
+        page.wait_for_timeout(150)
+
+
+def photograph(page, name):
+    if folder := os.environ.get("SERVINGLAB_SCREENSHOTS"):
+        page.wait_for_timeout(1000)
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def test_a_learner_moves_a_slider_and_gets_a_hint(language, address, page):
+    [chapter] = select(["02"])
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(address)
+    expect(page.locator(".lm-MenuBar-itemLabel").first).to_have_text(FILE_MENU[language])
+    lesson_link = front(page).locator(f'a[href*="notebooks/{language}/{chapter.slug}"]')
+    expect(lesson_link).to_be_visible()
+    photograph(page, f"contents-{language}")
+    lesson_link.click()
+
+    run_cells_before(page, load(chapter, "lesson", language), "waste-text")
+    drawing = front(page).locator(".widget-html img")
+    expect(drawing).to_be_visible()
+    assert "12%" in drawing.get_attribute("alt")
+    expect(front(page).locator(".widget-label").first).to_have_text(_("Tokens per block"))
+    front(page).locator(".noUi-handle").first.press("ArrowRight")
+    expect(front(page).locator('.widget-html img[alt*="19%"]')).to_be_visible()
+    front(page).locator(".widget-vbox").evaluate("box => box.scrollIntoView({block: 'center'})")
+    photograph(page, f"lesson-{language}")
+
+    page.locator(".lm-TabBar-tab", has_text="index.ipynb").click()
+    front(page).locator(f'a[href*="labs/{language}/{chapter.slug}"]').click()
+    run_cells_before(page, load(chapter, "lab", language), "waste-text")
+    expect(front(page).get_by_text(_("Not attempted."))).to_be_visible()
+    front(page).locator(".cm-content", has_text="def blocks_needed").click()
+    page.keyboard.press("Control+a")
+    page.keyboard.insert_text(WRONG_ANSWER)
+    for _cell in range(2):
+        page.keyboard.press("Shift+Enter")
+        page.wait_for_timeout(150)
+    hint = paged_attention.blocks_needed(lambda tokens, size: tokens // size).message
+    expect(front(page).get_by_text(hint)).to_be_visible()
+    photograph(page, f"lab-{language}")
+
+    local = (address.partition("/?")[0], "data:", "blob:")
+    assert [url for url in requested if not url.startswith(local)] == []

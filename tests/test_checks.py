@@ -1,0 +1,144 @@
+"""Every check leaves a stub alone and names a plausible mistake, on the lab's real server.
+
+A mistake is the lab's own solution with one edit. That each unedited solution passes is shown
+by `servinglab test --all`, which runs them under papermill.
+"""
+
+import pytest
+
+from servinglab.book.chapters import all_chapters
+from servinglab.book.source import read_cells, with_answers, without_answers
+from servinglab.checks import paged_attention
+from servinglab.i18n import speaking
+from servinglab.servers.supervisor import stop_owned
+
+# Cell, the solution's text, the mistake in its place, and what the hint must mention.
+MISTAKES = {
+    "start_here": [
+        ("ask", "reply.choices[0].message.content", "reply", "You returned ChatCompletion"),
+        ("ask", "messages = [", 'return "Paris"\n    messages = [', "received no request"),
+        ("ask", '"content": question', '"content": "Hello"', "Send `question` itself"),
+        (
+            "ask",
+            "messages = [",
+            "return client.completions.create(model=MODEL, prompt=question).choices[0].text\n    [",
+            "chat template",
+        ),
+        ("repeat", "temperature=0", "temperature=1.5", "answers differ"),
+        ("repeat", "max_tokens=20", "max_tokens=30", "generated 30 tokens"),
+        (
+            "stream",
+            "[piece for piece in pieces if piece]",
+            '"".join(filter(None, pieces))',
+            "one piece",
+        ),
+        ("stream", "chunk.choices[0].delta.content", "chunk", "not text"),
+        ("converse", "messages=history", "messages=history[-1:]", "remembers nothing"),
+        ("converse", "messages=history", "messages=history[::2]", "role `assistant`"),
+    ],
+    "kv_cache": [
+        ("bytes", "return 2 * ", "return ", "a key and a value"),
+        ("bytes", '"num_key_value_heads"', '"num_attention_heads"', "attention heads"),
+        ("bytes", 'config.get("head_dim") or ', "", "states `head_dim`"),
+        ("bytes", "* value_bytes", "* 2", "not always 2 bytes"),
+        ("bytes", '"num_hidden_layers"', '"layers"', "raised KeyError"),
+        ("tokens", "(token_bytes * block_size) * block_size", "token_bytes", "whole blocks"),
+        ("ceiling", "(parameters * parameter_bytes)", "parameters", "not always one byte"),
+        ("order", "512 + 32", "512", "One block short"),
+    ],
+    "paged_attention": [
+        ("blocks", "(tokens + block_size - 1)", "tokens", "part-filled block counts"),
+        ("blocks", "block_size - 1", "block_size", "no extra block"),
+        ("blocks", "return (", "(", "returned nothing"),
+        ("waste", "1 - sum", "sum", "share in use"),
+        ("reuse", "shared // block_size * block_size", "shared", "whole blocks"),
+        ("reuse", "len(second) - 1", "len(second)", "last token"),
+        ("prompt", 'f"Answer', 'f"{ticket} Answer', "before the policy"),
+        ("prompt", "Ticket {ticket}", "Ticket", "must contain the ticket"),
+    ],
+    "continuous_batching": [
+        ("order", "[128, 64, 4]", "[4, 16, 32]", "fewest steps"),
+        ("throughput", "results.ok.sum()", "len(results)", "you counted them"),
+        ("throughput", " - results.start.min()", "", "did not start at zero"),
+        ("pool", "except Exception", "except KeyError", "One failure ended"),
+        ("pool", "ThreadPoolExecutor(workers)", "ThreadPoolExecutor(10)", "At most 10"),
+        ("limit", "concurrency=50", "concurrency=17", "Too low"),
+    ],
+    "tuning_vllm": [
+        ("fit", "(prompt + answer)", "prompt", "answer's tokens"),
+        ("fit", "(blocks - 1)", "blocks", "keeps one block"),
+        ("length", "400", "380", "prompt plus answer"),
+        ("length", "--max-model-len 400", "--host 0.0.0.0", "did not start"),
+        ("smooth", "64", "4096", "more steps"),
+        ("budget", "{requests_that_fit(31, 32, 24, 64)}", "20", "Preemptions: "),
+    ],
+}
+
+
+class Lab:
+    def __init__(self, chapter):
+        self.name = chapter.name
+        self.cells = {c.id: c for c in read_cells(chapter.source / "lab.py") if c.is_code}
+        self.namespace = {}
+        self.untouched = {}
+        for cell in self.cells.values():
+            if "check" in cell.tags:
+                self.untouched[cell.id.removesuffix("-check")] = eval(cell.text, self.namespace)
+            elif cell.id != "stop":
+                exec(without_answers(cell), self.namespace)
+
+    def outcome_with(self, exercise, right, wrong):
+        for earlier in self.untouched:  # A later answer may build on an earlier one.
+            if earlier == exercise:
+                break
+            exec(with_answers(self.cells[earlier]), self.namespace)
+        solution = with_answers(self.cells[exercise])
+        assert right in solution
+        exec(solution.replace(right, wrong, 1), self.namespace)
+        return eval(self.cells[f"{exercise}-check"].text, self.namespace)
+
+
+@pytest.fixture(scope="module", params=all_chapters(), ids=lambda chapter: chapter.name)
+def lab(request):
+    yield Lab(request.param)
+    stop_owned()
+
+
+@pytest.mark.slow
+def test_an_untouched_lab_is_not_attempted(lab):
+    assert 3 <= len(lab.untouched) <= 5
+    assert {outcome.status for outcome in lab.untouched.values()} == {"not_attempted"}
+
+
+@pytest.mark.slow
+def test_each_mistake_gets_its_own_hint(lab, subtests):
+    assert {mistake[0] for mistake in MISTAKES[lab.name]} == set(lab.untouched)
+    for exercise, right, wrong, hint in MISTAKES[lab.name]:
+        with subtests.test(f"{exercise}: {hint}"):
+            outcome = lab.outcome_with(exercise, right, wrong)
+            assert outcome.status == "wrong"
+            assert hint in outcome.message
+
+
+def test_hints_are_in_the_learners_language():
+    hints = set()
+    for language in ("en", "ko", "id"):
+        with speaking(language):
+            hints.add(paged_attention.blocks_needed(lambda tokens, size: tokens // size).message)
+    assert len(hints) == 3
+    assert all("100" in hint for hint in hints)
+
+
+def test_a_learners_text_stays_text_in_a_hint():
+    def hostile(tokens, size):
+        raise ValueError("<img src=x onerror=alert(1)> {oops} `<b>`")
+
+    page = paged_attention.blocks_needed(hostile)._repr_mimebundle_()[0]["text/html"]
+    assert "&lt;img" in page
+    assert "<img" not in page
+    assert "<b>" not in page
+
+
+@pytest.mark.parametrize("answer", ["4", True, float("nan"), [4]])
+def test_an_answer_that_is_no_number_is_wrong(answer):
+    assert "should be a number" in paged_attention.blocks_needed(lambda *_: answer).message

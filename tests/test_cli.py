@@ -1,0 +1,74 @@
+import json
+import socket
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from support import ROOT, servinglab
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "99"], "no chapter '99'"),
+        (["run", "--lang", "fr"], "invalid choice"),
+        (["run", "00", "--output", ROOT / "README.md"], "Cannot write"),
+        (["lab", "--port", "70000"], "1 to 65535"),
+        (["lab", "--workspace", ROOT], "own folder"),
+        (["build", "--rerun", "nope"], "no chapter 'nope'"),
+        ([], "required"),
+    ],
+)
+def test_bad_input_exits_2_without_installing(arguments, message, private_home):
+    done = servinglab(*arguments)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert not private_home.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("QUIK", "true", "Choose from: MODEL, QUICK"), ("QUICK", "no", "true or false")],
+)
+def test_a_bad_parameter_is_refused(name, value, message):
+    done = servinglab("run", "03", "-p", name, value)
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_lab_names_a_busy_port(private_home, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        done = servinglab("lab", "--port", holder.getsockname()[1], "--workspace", tmp_path / "w")
+    assert done.returncode == 1
+    assert "Address already in use" in done.stderr
+
+
+def test_doctor_prints_only_json_and_installs_nothing(private_home):
+    report = json.loads(servinglab("doctor", "--json").stdout)
+    statuses = {check["check"]: check["status"] for check in report["checks"]}
+    assert (statuses["platform"], statuses["environment"]) == ("ok", "note")
+    assert not private_home.exists()
+
+
+def test_doctor_speaks_the_locale():
+    assert "메모리" in servinglab("doctor", SERVINGLAB_LANG="", LC_ALL="ko_KR.UTF-8").stdout
+
+
+def test_the_command_needs_only_the_standard_library():
+    done = subprocess.run(
+        [sys.executable, "-S", ROOT / "servinglab", "doctor"], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.slow
+def test_run_saves_generated_text_and_replaces_nothing(tmp_path):
+    (tmp_path / "00_start_here.ipynb").write_text("mine")
+    done = servinglab("run", "00", "--lang", "id", "--output", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "00_start_here.ipynb").read_text() == "mine"
+    cells = {c.id: c for c in nbformat.read(tmp_path / "00_start_here-2.ipynb", 4).cells}
+    assert "lighthouse" in cells["chat"].outputs[0].text.lower()
+    assert "Memori" in cells["machine"].outputs[0].data["text/plain"]

@@ -1,0 +1,66 @@
+import itertools
+import warnings
+
+import pandas as pd
+import pytest
+
+from servinglab import BadInputError, plots
+from servinglab.i18n import LANGUAGES, catalogue, language, speaking
+from servinglab.load.statistics import Timing, results_table
+from servinglab.load.workload import Reply
+from servinglab.plots.blocks import draw_pools
+from servinglab.plots.memory import draw_budget
+from servinglab.plots.style import render
+from servinglab.sampling import Recording
+
+
+@pytest.mark.parametrize("code", LANGUAGES[1:])
+def test_the_fonts_have_every_character_of_every_message(code):
+    def draw(figure):
+        figure.text(0, 0, "".join(sorted(set("".join(catalogue(code).values())) - {"\n", "✗"})))
+        return ""
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        render(draw)
+    assert [str(warning.message) for warning in caught] == []
+
+
+@pytest.mark.parametrize(("block", "longest"), list(itertools.product([8, 256], [256, 2048])))
+def test_the_pools_draw_at_the_sliders_ends(block, longest):
+    _png, alt = render(lambda figure: draw_pools(figure, [300] * 16, block, longest))
+    assert f"Contiguous: {2048 // longest} of 16 requests fit" in alt
+
+
+def test_the_budget_says_when_the_weights_do_not_fit():
+    assert (
+        render(lambda figure: draw_budget(figure, 8, 16e9, 1e5, 512))[1]
+        == "The weights do not fit."
+    )
+
+
+def test_a_timeline_takes_failures_and_any_name(capsys):
+    timings = [Timing(r"$\frac{$", 0, 1, Reply(error="refused")), Timing("요청", 0, 2, Reply())]
+    plots.timeline(results_table(timings, 0))
+    assert "timeline" in capsys.readouterr().out
+
+
+def test_an_unknown_metric_lists_the_known_ones():
+    with Recording(lambda: {"queue": 1}, 1) as recording:
+        pass
+    with pytest.raises(BadInputError, match="metrics: queue"):
+        plots.over_time(recording, "quue")
+
+
+def test_an_unknown_column_lists_the_known_ones():
+    with pytest.raises(BadInputError, match="latency"):
+        plots.sweep(pd.DataFrame({"latency": [1]}), "latncy", flag="--x")
+
+
+def test_a_notebooks_folder_sets_its_language(tmp_path, monkeypatch):
+    folder = tmp_path / "labs/ko/solutions"
+    folder.mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    assert language() == "ko"
+    with speaking("id"):
+        assert language() == "id"

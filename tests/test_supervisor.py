@@ -1,0 +1,141 @@
+"""The supervisor against a process tree that does its best to survive."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from servinglab import BadInputError, ServerError, run_command
+from servinglab.servers import registry
+from servinglab.servers.ports import Port
+from servinglab.servers.processes import identify
+from servinglab.servers.supervisor import Supervised, masked
+from support import all_gone, eventually, servinglab
+
+pytestmark = pytest.mark.usefixtures("private_home")
+
+# Ignores SIGTERM, and leaves a grandchild behind in a session of its own.
+STUBBORN = """
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.fork() == 0:
+    os.setsid()
+    if os.fork():
+        os._exit(0)
+    print("ready", os.getpid(), os.environ["TMPDIR"])
+else:
+    os.wait()
+time.sleep(600)
+"""
+
+
+def start_stubborn(name="stubborn"):
+    process = Supervised(name, [sys.executable, "-c", STUBBORN])
+    process.wait_until(lambda: "ready" in process.log(), timeout=60)
+    orphan = int(process.log().split()[1])
+
+    def recorded():
+        saved = registry.read(process._record)
+        return saved and identify(orphan) in saved.processes
+
+    assert eventually(recorded)
+    family = [psutil.Process(member.pid) for member in process.processes()]
+    assert orphan in [member.pid for member in family]
+    return process, family
+
+
+def test_stop_ends_children_that_ignore_it_and_removes_their_files():
+    process, family = start_stubborn()
+    scratch = Path(process.log().split()[2])
+    assert scratch.is_dir()
+    process.stop()
+    assert all_gone(family)
+    assert not scratch.exists()
+    assert registry.running() == []
+
+
+def test_starting_the_same_name_replaces_only_that_one():
+    first = Supervised("web", ["sleep", "600"])
+    other = Supervised("other", ["sleep", "600"])
+    second = Supervised("web", ["sleep", "600"])
+    assert (first.running, other.running, second.running) == (False, True, True)
+    first.stop()
+    assert second.running
+
+
+def test_stop_command_ends_ours_even_without_a_guardian_and_spares_the_rest(tmp_path, monkeypatch):
+    with monkeypatch.context() as another_learner:
+        another_learner.setenv("SERVINGLAB_HOME", str(tmp_path / "theirs"))
+        theirs = Supervised("theirs", ["sleep", "600"])
+    process, family = start_stubborn()
+    os.kill(process._guardian.pid, signal.SIGKILL)
+    done = servinglab("stop")
+    assert (done.returncode, done.stdout) == (0, "Stopped stubborn.\n")
+    assert all_gone(family)
+    assert theirs.running
+
+
+def test_stop_command_spares_a_process_that_reuses_a_recorded_pid():
+    with subprocess.Popen(["sleep", "600"]) as stranger:
+        try:
+            earlier = identify(stranger.pid)._replace(started=1)
+            registry.Record("old", "", [earlier]).save(registry.folder() / "old.json")
+            (registry.folder() / "damaged.json").write_text("{")
+            assert servinglab("stop").stdout == "No server is running.\n"
+            assert stranger.poll() is None
+        finally:
+            stranger.kill()
+
+
+def test_a_server_that_never_answers_is_ended_at_the_timeout():
+    process = Supervised("mute", ["sleep", "600"])
+    with pytest.raises(ServerError, match="Gave up on mute"):
+        process.wait_until(lambda: False, timeout=0.5)
+    assert not process.running
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["no-such-program"], "No such file"),
+        ([sys.executable, "-c", "raise KeyError('the real cause')"], "the real cause"),
+        ([sys.executable, "-c", "import os; os.kill(os.getpid(), 9)"], "killed from outside"),
+    ],
+)
+def test_a_failing_command_names_its_cause(command, cause):
+    with pytest.raises(ServerError) as raised:
+        run_command(command)
+    assert cause in raised.value.cause
+
+
+def test_commands_are_not_given_to_a_shell():
+    assert run_command("echo '$HOME' ; `id` 한글 *") == "$HOME ; `id` 한글 *"
+
+
+def test_a_learners_module_does_not_shadow_the_guardians(tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise SystemExit(3)")
+    monkeypatch.chdir(tmp_path)
+    assert run_command("echo fine") == "fine"
+
+
+@pytest.mark.parametrize("command", ["", "echo 'open", ["echo", "a\0b"], ["x" * 100_001]])
+def test_unreadable_commands_are_refused(command):
+    with pytest.raises(BadInputError):
+        run_command(command)
+
+
+def test_keys_are_hidden_in_the_shown_command():
+    shown = masked(["vllm", "--api-key", "k1", "k2", "--port", "1", "--hf_token=k3"])
+    assert shown == "vllm --api-key HIDDEN HIDDEN --port 1 --hf_token=HIDDEN"
+
+
+def test_a_port_is_held_before_anything_listens_on_it():
+    held = Port()
+    with pytest.raises(ServerError, match=f"Port {held.number} cannot be used"):
+        Port(held.number)
+    held.release()
+    Port(held.number).release()

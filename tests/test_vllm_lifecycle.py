@@ -1,0 +1,88 @@
+"""A real vLLM, started from a real kernel, leaves nothing behind however it ends."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from servinglab import profile
+from support import all_gone, eventually, free_port, port_is_free, servinglab
+
+
+class Notebook:
+    def __init__(self, folder):
+        self.manager, self.client = start_new_kernel(cwd=folder)
+        self.pid = self.manager.provisioner.pid
+        self.port = free_port()
+        command = f"vllm serve {profile().model} --max-model-len 256 --port {self.port}"
+        self.start_cell = f"from servinglab import *\nserver = start_vllm({command!r})"
+
+    def run(self, code):
+        reply = self.client.execute(code, reply=True, timeout=600)["content"]
+        assert reply["status"] == "ok", reply
+
+    def interrupt_once_running(self, code, running):
+        self.client.execute(code)
+        assert eventually(running, 120)
+        self.family = psutil.Process(self.pid).children(recursive=True)
+        self.manager.interrupt_kernel()
+
+    def api_server(self):
+        def listens(process):
+            return any(link.laddr.port == self.port for link in process.net_connections())
+
+        return next(filter(listens, self.family))
+
+
+@pytest.fixture
+def notebook(private_home, tmp_path):
+    opened = Notebook(tmp_path)
+    yield opened
+    opened.client.stop_channels()
+    opened.manager.shutdown_kernel(now=True)
+
+
+def interrupt_a_load(notebook):
+    def connected():
+        links = psutil.Process(notebook.pid).net_connections()
+        return sum(bool(link.raddr) and link.raddr.port == notebook.port for link in links) >= 4
+
+    load = "run_load(server, synthetic_requests(9999, max_tokens=200), concurrency=4)"
+    notebook.interrupt_once_running(load, connected)
+
+
+ENDINGS = {
+    "stop": lambda notebook: notebook.client.execute("server.stop()"),
+    "interrupted cell": interrupt_a_load,
+    "kernel restart": lambda notebook: notebook.manager.restart_kernel(),
+    "kill -9 of the kernel": lambda notebook: os.kill(notebook.pid, signal.SIGKILL),
+    "kill -9 of the API server": lambda notebook: notebook.api_server().kill(),
+    "stop command": lambda notebook: servinglab("stop"),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_nothing_is_left_after(ending, notebook):
+    notebook.run(notebook.start_cell)
+    notebook.family = psutil.Process(notebook.pid).children(recursive=True)
+    assert any("EngineCor" in process.name() for process in notebook.family)
+    assert not port_is_free(notebook.port)
+    ENDINGS[ending](notebook)
+    assert eventually(lambda: all_gone(notebook.family) and port_is_free(notebook.port))
+
+
+def test_nothing_is_left_after_interrupting_the_start(notebook):
+    notebook.interrupt_once_running(notebook.start_cell, lambda: not port_is_free(notebook.port))
+    assert len(notebook.family) >= 2
+    assert eventually(lambda: all_gone(notebook.family) and port_is_free(notebook.port))
+
+
+@pytest.mark.slow
+def test_running_the_start_cell_again_replaces_the_server_on_its_port(notebook):
+    notebook.run(notebook.start_cell)
+    first = psutil.Process(notebook.pid).children(recursive=True)
+    notebook.run(notebook.start_cell)
+    assert all_gone(first)
+    notebook.run("assert run_load(server, synthetic_requests(1), concurrency=1).ok.all()")
