@@ -20,8 +20,8 @@ plots.serving_diagram()
 # %% settings [markdown]
 """
 Every lesson has one cell of settings. The *profile* picks a model that suits your hardware, so
-the same notebook runs on two CPU cores and on a GPU. To use a vLLM server that is already
-running, put its address in `SERVER_URL`.
+the same notebook runs on two CPU cores and on a GPU. Where the cell has `SERVER_URL`, you
+can put there the address of a vLLM server that is already running.
 """
 
 # %% parameters tags=["parameters"]
@@ -120,8 +120,8 @@ server = start_vllm(f"vllm serve {MODEL} --max-model-len 1024", url=SERVER_URL)
 
 # %% flags-text [markdown]
 """
-You wrote the start of that command, and the profile added the rest. A flag that you give always
-wins. On a CPU these are added:
+You wrote the start of that command, and the profile added the rest. It adds only the flags that
+you leave out. On a CPU they are these:
 
 | Flag | Why |
 |:-|:-|
@@ -244,8 +244,8 @@ server.stop()
 - Count in tokens. Read `usage` and `finish_reason` in every reply.
 - Speed is two numbers: TTFT for prefill, and ITL for decode.
 
-Two cautions for when you copy this. `--api-key` does not guard every route: `/invocations` still
-runs the model without it, so keep the server behind a proxy. And leave `--trust-remote-code` off
+Two cautions for when you copy this. `--api-key` makes clients send a key, but not on every route:
+`/invocations` still runs the model without it, so keep the server behind a proxy. And leave `--trust-remote-code` off
 unless a model needs it, because it runs the publisher's Python on your machine.
 
 In the lab you write the client yourself.

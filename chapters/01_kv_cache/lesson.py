@@ -113,12 +113,12 @@ requests fit if each one is as long as allowed. Shorter requests fit in greater 
 """
 
 # %% reconcile
-print(f"bytes per token: {CACHE_BYTES / logged:,.0f} ≈ {bytes_per_token:,}")
+print(f"bytes per token: {CACHE_BYTES / logged:.0f} ≈ {bytes_per_token}")
 print(f"concurrency: {logged / 2048:.2f}")
 
 # %% models-text [markdown]
 """
-vLLM keeps one of those blocks for itself, as a placeholder. That matters only when you size a
+vLLM keeps one of the cache's blocks for itself, as a placeholder. That matters only when you size a
 cache exactly, as you will in the lab.
 
 ## Bigger models

@@ -163,12 +163,14 @@ and a few new tokens at the start spoil all that follows. Only whole blocks are 
 why `cached_tokens` is a multiple of the block size. Compare the times to first token: reused
 tokens need no prefill.
 
-One more case. What if we send the first prompt again, unchanged?
+One more case. A prompt of 96 tokens fills exactly three blocks. What if we send it twice?
 """
 
 # %% again tags=["nbval-check-output"]
-again = run_load(server, requests[:1], concurrency=1, progress=False)
-again[["name", "prompt_tokens", "cached_tokens"]]
+from servinglab import synthetic_requests
+
+twice = synthetic_requests(1, prompt_tokens=96, max_tokens=1) * 2
+run_load(server, twice, concurrency=1, progress=False)[["prompt_tokens", "cached_tokens"]]
 
 # %% stop
 server.stop()

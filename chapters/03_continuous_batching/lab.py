@@ -63,7 +63,7 @@ check.throughput(throughput, server)
 ## 3. Your own generator
 
 `send()` makes one real request and returns its HTTP status. Now and then the check drops the
-connection, and it raises. Call it `count` times with `workers` calls in flight; the check asks for
+connection, and `send()` raises. Call it `count` times with `workers` calls in flight; the check asks for
 100 and 20.
 
 Return one dict for each request, with `status`, `latency` and `error`. A success has an empty

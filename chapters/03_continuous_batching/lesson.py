@@ -102,7 +102,7 @@ happens only at the end, when no work is left.
 ## A load test by hand
 
 A load generator is a small thing, and worth writing once. One function sends a request and records
-what happened. It must never raise: under load, a failure is a result.
+what happened. A failed request must not raise: under load, a failure is a result.
 """
 
 # %% client
@@ -204,7 +204,7 @@ overload shows first as a longer time to first token.
 ## The same load from Locust
 
 Many teams test with Locust. A *locustfile* describes one user, and Locust runs many. This user
-sends what ours did: 32 random tokens, for an answer of fixed length.
+sends what the users in our sweep did: 32 random tokens, for an answer of fixed length.
 """
 
 # %% locustfile

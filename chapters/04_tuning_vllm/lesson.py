@@ -142,9 +142,9 @@ print(refused.status, refused.error)
 
 # %% batched-text [markdown]
 """
-Lower it for two reasons. vLLM will not start unless one request of full length fits in the cache.
-And together with `--max-num-seqs` it sets the worst case: if the two multiplied fit in the usable
-blocks, no traffic can cause a preemption.
+There are two reasons to lower it. vLLM will not start unless one request of full length fits in the cache.
+And together with `--max-num-seqs` it sets the worst case: if that many requests of full length fit in
+the usable blocks, no traffic can cause a preemption.
 
 ## `--max-num-batched-tokens`: the work in one step
 
@@ -214,7 +214,7 @@ if needs_gpu():
 
 # %% eager-text [markdown]
 """
-The two failures need opposite cures, so read the message before you turn the flag.
+Running out of memory has several causes, with opposite cures, so read the message before you turn the flag.
 
 | The log says | Do this |
 |:-|:-|
@@ -222,7 +222,7 @@ The two failures need opposite cures, so read the message before you turn the fl
 | There is no memory for cache blocks | **Raise** it, or lower `--max-model-len`. |
 | The weights do not fit | Use a smaller or a quantised model. |
 
-A card under 10 GB is no reason to start at 0.6, since the weights already take most of it. Start
+Some guides say to start at 0.6 on a card under 10 GB. There the weights may take all of that. Start
 from the share that `nvidia-smi` shows free, less about 0.05.
 
 `--enforce-eager` turns off compilation and CUDA graphs. It is a switch for debugging and for quick
@@ -258,7 +258,7 @@ if needs_gpu():
 
 # %% takeaways [markdown]
 """
-Memory is flat because the pool is allocated at start-up. Utilisation says only that some work was
+On a GPU, `nvidia-smi` shows flat memory, because the pool is allocated at start-up. Utilisation says only that some work was
 running, not how much. Judge your tuning by vLLM's own metrics and by latency.
 
 ## Takeaways

@@ -89,7 +89,11 @@ def thread_pool(function: Callable[..., list[Any]], server: VllmServer) -> str:
     records, _usage = counted(server, run)
     if sender.calls != JOBS:
         raise Wrong(_("You sent {count} requests, not {total}.", count=sender.calls, total=JOBS))
-    if sender.peak != WORKERS:
+    if sender.peak > WORKERS:
+        raise Wrong(
+            _("{peak} were in flight at once. Use only `workers` threads.", peak=sender.peak)
+        )
+    if sender.peak < WORKERS:
         raise Wrong(
             _(
                 "At most {peak} were in flight, not {total}. Submit all the work to a pool of "

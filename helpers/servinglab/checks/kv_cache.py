@@ -43,7 +43,7 @@ def bytes_per_token(function: Callable[..., int], config: Mapping[str, Any]) -> 
             answer=answer,
         )
         compare(answer, right, mistakes, otherwise)
-    return _("This model needs {count:,} bytes per token.", count=kv_bytes_per_token(config, 2))
+    return _("This model needs {count} bytes per token.", count=kv_bytes_per_token(config, 2))
 
 
 @exercise
@@ -69,7 +69,7 @@ def cache_tokens(
             "You gave {answer:g}. How many whole blocks fit in the budget?", answer=answer
         )
         compare(answer, right, mistakes, otherwise)
-    return _("The live server has exactly {count:,} tokens of cache.", count=cache.tokens)
+    return _("The live server has exactly {count} tokens of cache.", count=cache.tokens)
 
 
 @exercise
