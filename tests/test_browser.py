@@ -4,6 +4,7 @@ Set SERVINGLAB_SCREENSHOTS to a folder to keep the screenshots.
 """
 
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -21,7 +22,6 @@ from support import ROOT, free_port
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
-FILE_MENU = {"en": "File", "ko": "파일", "id": "Berkas"}
 WRONG_ANSWER = "def blocks_needed(tokens, block_size): return tokens // block_size"
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")]
@@ -53,22 +53,28 @@ def page():
         opened = browser.new_page(viewport={"width": 1280, "height": 900})
         opened.set_default_timeout(90_000)
         yield opened
+        photograph(opened, "last")  # What a failing test was looking at.
         browser.close()
 
 
-def front(page):
-    return page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+def panel_of(page, path):
+    tab = page.locator(f'.lm-TabBar-tab.lm-mod-current[title*="{path}"]')
+    return page.locator(f'[id="{tab.get_attribute("data-id")}"]')
 
 
-def run_cells_before(page, notebook, name):
+def run_cells_before(name, panel, notebook):
     """Press Shift+Enter from the top until the named cell is the active one."""
-    heading = front(page).locator("h1")
+    heading = panel.locator("h1")
     expect(heading).to_contain_text(notebook.cells[0].source.splitlines()[0].lstrip("# "))
-    expect(front(page).locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
+    expect(panel.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
         "data-status", "idle"
     )
     heading.click(position={"x": 3, "y": 10})
-    for _cell in range([cell.id for cell in notebook.cells].index(name)):
+    run_cells(panel.page, [cell.id for cell in notebook.cells].index(name))
+
+
+def run_cells(page, count):
+    for _cell in range(count):
         page.keyboard.press("Shift+Enter")
         page.wait_for_timeout(150)
 
@@ -84,34 +90,34 @@ def test_a_learner_moves_a_slider_and_gets_a_hint(language, address, page):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(address)
-    expect(page.locator(".lm-MenuBar-itemLabel").first).to_have_text(FILE_MENU[language])
-    lesson_link = front(page).locator(f'a[href*="notebooks/{language}/{chapter.slug}"]')
-    expect(lesson_link).to_be_visible()
+    expect(page.locator("html")).to_have_attribute("lang", re.compile(f"^{language}"))
+    contents = panel_of(page, "index.ipynb")
+    lesson_path, lab_path = (chapter.relative(kind, language) for kind in ("lesson", "lab"))
+    expect(contents.locator(f'a[href*="{lesson_path}"]')).to_be_visible()
     photograph(page, f"contents-{language}")
-    lesson_link.click()
 
-    run_cells_before(page, load(chapter, "lesson", language), "waste-text")
-    drawing = front(page).locator(".widget-html img")
-    expect(drawing).to_be_visible()
-    assert "12%" in drawing.get_attribute("alt")
-    expect(front(page).locator(".widget-label").first).to_have_text(_("Tokens per block"))
-    front(page).locator(".noUi-handle").first.press("ArrowRight")
-    expect(front(page).locator('.widget-html img[alt*="19%"]')).to_be_visible()
-    front(page).locator(".widget-vbox").evaluate("box => box.scrollIntoView({block: 'center'})")
+    contents.locator(f'a[href*="{lesson_path}"]').click()
+    lesson = panel_of(page, lesson_path)
+    run_cells_before("waste-text", lesson, load(chapter, "lesson", language))
+    expect(lesson.locator(".jp-RenderedHTML img[alt]").first).to_be_attached()
+    expect(lesson.locator('.widget-html img[alt*="12%"]')).to_be_visible()
+    expect(lesson.locator(".widget-label").first).to_have_text(_("Tokens per block"))
+    lesson.locator(".noUi-handle").first.press("ArrowRight")
+    expect(lesson.locator('.widget-html img[alt*="23%"]')).to_be_visible()
+    lesson.locator(".widget-vbox").evaluate("box => box.scrollIntoView({block: 'center'})")
     photograph(page, f"lesson-{language}")
 
     page.locator(".lm-TabBar-tab", has_text="index.ipynb").click()
-    front(page).locator(f'a[href*="labs/{language}/{chapter.slug}"]').click()
-    run_cells_before(page, load(chapter, "lab", language), "waste-text")
-    expect(front(page).get_by_text(_("Not attempted."))).to_be_visible()
-    front(page).locator(".cm-content", has_text="def blocks_needed").click()
+    contents.locator(f'a[href*="{lab_path}"]').click()
+    lab = panel_of(page, lab_path)
+    run_cells_before("waste-text", lab, load(chapter, "lab", language))
+    expect(lab.get_by_text(_("Not attempted."))).to_be_visible()
+    lab.locator(".cm-content", has_text="def blocks_needed").click()
     page.keyboard.press("Control+a")
     page.keyboard.insert_text(WRONG_ANSWER)
-    for _cell in range(2):
-        page.keyboard.press("Shift+Enter")
-        page.wait_for_timeout(150)
+    run_cells(page, 2)
     hint = paged_attention.blocks_needed(lambda tokens, size: tokens // size).message
-    expect(front(page).get_by_text(hint)).to_be_visible()
+    expect(lab.get_by_text(hint)).to_be_visible()
     photograph(page, f"lab-{language}")
 
     local = (address.partition("/?")[0], "data:", "blob:")

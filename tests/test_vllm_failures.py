@@ -72,3 +72,10 @@ def test_an_unknown_error_is_quoted_in_place_of_its_wrapper():
         "(APIServer pid=6) RuntimeError: Engine core initialization failed. See root cause above."
     )
     assert explain(log) == "> TypeError: odd weights"
+
+
+@pytest.mark.parametrize(
+    ("size", "advice"), [("-0.9/0.1", "more memory, or"), ("99.0", "or lower")]
+)
+def test_too_little_and_too_much_memory_get_opposite_advice(size, advice):
+    assert advice in explain(f"ValueError: free is less than requested memory for kv ({size} GiB).")

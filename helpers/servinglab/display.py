@@ -52,7 +52,7 @@ def card(text: str, *, tone: str = "info", code: str = "") -> Output:
     """A boxed message. Only `backticks` are markup; everything else stays text."""
     body = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
     if code:
-        style = "white-space:pre-wrap;margin:.4em 0 0"
+        style = "white-space:pre-wrap;word-break:normal;margin:.4em 0 0"
         body += f'<pre style="{style}">{html.escape(code)}</pre>'
     # A see-through background suits light and dark themes alike.
     style = (

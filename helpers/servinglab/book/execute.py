@@ -104,7 +104,7 @@ def execute(
                 cwd=scratch,
                 progress_bar=False,
                 execution_timeout=CELL_TIMEOUT_SECONDS,
-                extra_arguments=["--IPKernelApp.log_level=ERROR"],
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
             )
         except (papermill.PapermillExecutionError, DeadKernelError, CellTimeoutError) as raised:
             error = raised

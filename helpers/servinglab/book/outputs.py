@@ -82,6 +82,8 @@ def _publishable(outputs: list[Any], language: str, used: set[str]) -> list[Any]
             output.update(data=version["data"], metadata=version["metadata"])
             used.update(version["messages"])
         if "data" in output:  # A widget is dead without its kernel, so its still picture stays.
+            if "image/png" in output.data:
+                output.data.pop("text/html", None)  # The same picture again, and twice the size.
             output.data = {
                 kind: _anonymous(value) if kind.startswith("text/") else value
                 for kind, value in output.data.items()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from servinglab.errors import BadInputError
@@ -22,7 +23,7 @@ def fill(workspace: Path, source: Path | None = None) -> list[Path]:
         name = original.relative_to(source)
         if ".ipynb_checkpoints" in name.parts:
             continue
-        target, content = workspace / name, original.read_bytes()
+        target, content = workspace / name, _unspoiled(original.read_bytes())
         present = _digest(target.read_bytes()) if target.is_file() else None
         if present == _digest(content):
             copied[str(name)] = present
@@ -57,5 +58,29 @@ def _read_manifest(workspace: Path) -> dict[str, str]:
         return {}
 
 
+def _unspoiled(content: bytes) -> bytes:
+    """Saved outputs would answer every "Predict" in advance, so only the opening picture stays."""
+    notebook = json.loads(content)
+    notebook["cells"] = [cell for cell in notebook["cells"] if cell["id"] != "provenance"]
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            cell["execution_count"] = None
+            cell["outputs"] = cell["outputs"] if cell["id"] == "picture" else []
+    notebook["metadata"].get("servinglab", {}).pop("run", None)
+    return json.dumps(notebook, indent=1, ensure_ascii=False).encode()
+
+
 def _digest(content: bytes) -> str:
+    """Of what a learner can make. JupyterLab rewrites the metadata of any notebook it opens."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        work = [
+            [
+                cell["cell_type"],
+                "".join(cell["source"]),
+                cell.get("outputs"),
+                cell.get("attachments"),
+            ]
+            for cell in json.loads(content)["cells"]
+        ]
+        content = json.dumps(work, sort_keys=True).encode()
     return hashlib.sha256(content).hexdigest()

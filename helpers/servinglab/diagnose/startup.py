@@ -43,7 +43,8 @@ def _advice(line: str) -> str | None:
             "{length} or less, or make the cache larger.",
             length=found[1],
         )
-    if re.search(r"No available memory for the cache blocks|To serve at least one request", line):
+    # The CPU backend reports a budget that is too small as a request for a negative size.
+    if re.search(r"No available memory for the cache|To serve at least one|for kv \(-", line):
         return _("There is no room for the KV cache. Give it more memory, or use a smaller model.")
     if re.search(r"is less than (desired|requested)", line):
         return _(

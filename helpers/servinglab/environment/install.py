@@ -49,6 +49,9 @@ def _refuse_unless_fit(profile: Profile, steps: list[Step]) -> None:
         findings.append(preflight.check_model_hub(profile.model))
     if problems := [item for item in findings if item.status == "problem"]:
         raise SetupError("\n".join(f"{item.detail}\n{item.fix}" for item in problems))
+    for item in findings:
+        if item.status == "note":
+            print(f"{item.detail}\n{item.fix}", file=sys.stderr)
 
 
 def _wait_for(lock: IO[str]) -> None:

@@ -1,6 +1,7 @@
 """One look for every picture, and turning a drawing into a notebook output."""
 
 import base64
+import html
 import io
 import sys
 from collections.abc import Callable
@@ -58,8 +59,14 @@ def render(draw: Drawing) -> tuple[bytes, str]:
 
 def as_output(draw: Drawing) -> Output:
     png, alt = render(draw)
-    data = {"image/png": base64.b64encode(png).decode(), "text/plain": alt}
-    return Output(data, {"image/png": {"alt": alt, "width": int(WIDTH_INCHES * SCREEN_DPI)}})
+    encoded, width = base64.b64encode(png).decode(), int(WIDTH_INCHES * SCREEN_DPI)
+    # JupyterLab gives a picture its alt text only as HTML.
+    tag = (
+        f'<img src="data:image/png;base64,{encoded}" alt="{html.escape(alt)}" width="{width}" '
+        'style="max-width:100%">'
+    )
+    data = {"image/png": encoded, "text/html": tag, "text/plain": alt}
+    return Output(data, {"image/png": {"alt": alt, "width": width}})
 
 
 def colour(index: int) -> str:

@@ -32,6 +32,7 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
     settings = folder / "settings" / language
     defaults = {
         "translation-extension/plugin": {"locale": _LOCALES[language]},
+        "notebook-extension/tracker": {"codeCellConfig": {"lineWrap": True}},
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     }
     for plugin, values in defaults.items():

@@ -1,35 +1,29 @@
 """Ties controls to a drawing."""
 
-import base64
-import html
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets
 
 from servinglab.display import Output, show
-from servinglab.plots.style import SCREEN_DPI, WIDTH_INCHES, as_output, render
+from servinglab.plots.style import as_output
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 def explore(draw: Callable[..., str], controls: Mapping[str, Any]) -> None:
     """Show the controls above `draw(figure, **values)`, and redraw when one moves."""
-    width = int(WIDTH_INCHES * SCREEN_DPI)
     image = ipywidgets.HTML()  # The Image widget has no alt text.
 
     def drawing(figure: Any) -> str:
         return draw(figure, **{name: control.value for name, control in controls.items()})
 
     def redraw(_change: object = None) -> None:
-        png, alt = render(drawing)
-        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        size = f'width="{width}" style="max-width:100%"'
-        image.value = f'<img src="{source}" alt="{html.escape(alt)}" {size}>'
+        image.value = as_output(drawing).data["text/html"]
 
     for control in controls.values():
-        control.style.description_width = "13em"
-        control.layout.width = "36em"
+        control.style.description_width = "16em"
+        control.layout.width = "39em"
         control.observe(redraw, "value")
     redraw()
     panel = ipywidgets.VBox([*controls.values(), image])
