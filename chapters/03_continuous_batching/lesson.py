@@ -176,7 +176,7 @@ curve = pd.DataFrame(rows).T
 plots.throughput_latency(curve)
 
 # %% sweep-table
-curve[["failed", "tokens_per_s", "latency_p50", "ttft_p50", "itl_p50"]].round(2)
+curve[["failed", "tokens_per_s", "latency_mean", "ttft_p50", "itl_p50"]].round(2)
 
 # %% sweep-text [markdown]
 """
@@ -249,6 +249,8 @@ server.stop()
 
 # %% takeaways [markdown]
 """
+The chart dips whenever the eight answers, all of one length, end together.
+
 Users who never pause finish *users ÷ mean latency* requests per second, which gave us Locust's
 rate. If two tools disagree by much more than two runs of one tool do, find out why before you
 believe either. Note that this locustfile does not stream, so it cannot see TTFT.

@@ -151,7 +151,8 @@ the usable blocks, no traffic can cause a preemption.
 A step's tokens are one for each running stream, plus any prompt being read. A prompt that is over
 this budget is cut into pieces and read over several steps, which is called *chunked prefill*.
 
-Four users are streaming when a fifth arrives with a prompt of 1,500 tokens.
+Four users are streaming when a fifth arrives with a prompt of 1,500 tokens. We try each budget
+twice and keep the lower times, since noise only adds to them.
 
 **Predict.** With a small budget, who gains and who loses? Will 4,096 and 8,192 differ?
 """
@@ -171,7 +172,8 @@ rows = {}
 for budget in [64] if QUICK else [64, 512, 4096, 8192]:
     flags = f"--max-model-len 2048 --max-num-seqs 16 --max-num-batched-tokens {budget}"
     server = start_vllm(f"vllm serve {MODEL} {flags}", quiet=True)
-    rows[budget] = intrude() | {"cache_tokens": server.cache().tokens}
+    tries = pd.DataFrame(intrude() for _ in range(1 if QUICK else 2))
+    rows[budget] = {**tries.min(), "cache_tokens": server.cache().tokens}
 server.stop()
 
 # %% batched-plot
@@ -182,8 +184,8 @@ plots.sweep(by_budget, "itl_max", "long_ttft", "cache_tokens", flag="--max-num-b
 """
 A stream gets one token per step, so its longest pause is the longest step. A small budget keeps
 steps short, and makes the long prompt wait through more of them. Once the whole prompt fits in one
-step, a larger budget does the same work: a gap between 4,096 and 8,192 shows you how noisy a
-single run is.
+step, a larger budget does the same work: a gap between 4,096 and 8,192 shows you how much
+noise is left.
 
 So there is no best value. Go lower for smooth chat and higher for long documents. The default for
 `vllm serve` is 2,048 on a 24 GB card and 8,192 on an H100.

@@ -77,9 +77,9 @@ def throughput_latency(figure: Figure, summaries: pd.DataFrame) -> str:
     """The trade-off curve, from one `summarize` row for each number of users."""
     figure.set_figheight(3.4)
     axes = figure.subplots()
-    throughput, latency = summaries["tokens_per_s"], summaries["latency_p50"]
+    throughput, latency = summaries["tokens_per_s"], summaries["latency_mean"]
     axes.plot(throughput, summaries["latency_p95"], "o--", color=GREY, lw=1, ms=3, label="P95")
-    axes.plot(throughput, latency, "o-", color=BLUE, label=_("Median"))
+    axes.plot(throughput, latency, "o-", color=BLUE, label=_("Mean"))
     for users, x, y in zip(summaries.index, throughput, latency, strict=True):
         axes.annotate(str(users), (x, y), (6, -12), textcoords="offset points")
     axes.set(xlabel=label_for("tokens_per_s"), ylabel=_("Latency (s)"))
