@@ -18,7 +18,7 @@ from servinglab.book.execute import load
 from servinglab.checks import paged_attention
 from servinglab.i18n import LANGUAGES, _, speaking
 from servinglab.servers.supervisor import Supervised
-from support import ROOT, free_port
+from support import ROOT, eventually, free_port
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
@@ -66,11 +66,18 @@ def run_cells_before(name, panel, notebook):
     """Press Shift+Enter from the top until the named cell is the active one."""
     heading = panel.locator("h1")
     expect(heading).to_contain_text(notebook.cells[0].source.splitlines()[0].lstrip("# "))
-    expect(panel.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-        "data-status", "idle"
-    )
+    prompt = panel.locator(".jp-CodeCell .jp-InputPrompt").first
+
+    def first_cell_runs():
+        # JupyterLab drops a run that is asked for before the kernel has connected.
+        prompt.click()
+        panel.page.keyboard.press("Control+Enter")
+        return eventually(lambda: re.search(r"\d", prompt.inner_text()), 3)
+
+    assert eventually(first_cell_runs, 120)
     heading.click(position={"x": 3, "y": 10})
-    run_cells(panel.page, [cell.id for cell in notebook.cells].index(name))
+    names = [cell.id for cell in notebook.cells if cell.id != "provenance"]
+    run_cells(panel.page, names.index(name))
 
 
 def run_cells(page, count):
