@@ -36,8 +36,7 @@ class Execution:
 
     @property
     def skipped(self) -> int:
-        gpu_cells = [cell for cell in self.notebook.cells if "gpu" in cell.metadata.get("tags", [])]
-        return 0 if profile().name == "gpu" else len(gpu_cells)
+        return len(skipped_cells(self.notebook))
 
     def checks(self) -> Counter[str]:
         return Counter(status for _cell, status, _text in self._outcomes())
@@ -66,6 +65,11 @@ class Execution:
 
 def load(chapter: Chapter, kind: Kind, language: str) -> Any:
     return nbformat.read(chapter.notebook(kind, language), as_version=4)
+
+
+def skipped_cells(notebook: Any) -> list[Any]:
+    gpu_cells = [cell for cell in notebook.cells if "gpu" in cell.metadata.get("tags", [])]
+    return [] if profile().name == "gpu" else gpu_cells
 
 
 def parameters_cell(notebook: Any) -> Any:

@@ -20,10 +20,10 @@ from servinglab.book.execute import (
     load,
     parameter_names,
     parameters_cell,
+    skipped_cells,
     where,
 )
 from servinglab.errors import BookError
-from servinglab.machine.profiles import profile
 from servinglab.paths import workbook
 
 # One real chapter for each server, for the short run.
@@ -78,9 +78,8 @@ def check_lesson(chapter: Chapter) -> Tally:
     if "QUICK" in parameter_names(notebook):
         parameters_cell(notebook).source += "\nQUICK = True"
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    for cell in code:
-        if "gpu" in cell.metadata.get("tags", []) and profile().name != "gpu":
-            cell.metadata["tags"].append("nbval-skip")
+    for cell in skipped_cells(notebook):
+        cell.metadata["tags"].append("nbval-skip")
     with tempfile.TemporaryDirectory(prefix="servinglab-nbval-") as scratch:
         path = Path(scratch, chapter.relative("lesson", chapter.test_language()))
         path.parent.mkdir(parents=True)

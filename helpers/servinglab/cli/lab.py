@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 
 from servinglab.book import workspace
-from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.servers import jupyter
-from servinglab.servers.ports import Port
+from servinglab.servers.ports import Port, port_number
 
 NEEDS_ENVIRONMENT = True
 
@@ -28,10 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def validate(arguments: argparse.Namespace) -> None:
     workspace.validate(arguments.workspace)
-    if (port := arguments.port) is not None:
-        if not 0 < port < 2**16:
-            raise BadInputError(_("A port is a number from 1 to 65535, not {port!r}.", port=port))
-        Port(port).release()
+    if arguments.port is not None:
+        Port(port_number(arguments.port)).release()
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-GIB = 2**30
 WEIGHT_BYTES = {"FP32": 4.0, "FP16": 2.0, "INT8": 1.0, "INT4": 0.5}
 
 

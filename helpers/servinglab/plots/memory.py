@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 
 from servinglab.i18n import _
-from servinglab.memory.kv import GIB, WEIGHT_BYTES, users_that_fit
+from servinglab.machine.hardware import GIB
+from servinglab.memory.kv import WEIGHT_BYTES, users_that_fit
 from servinglab.plots.style import BLUE, GREEN, GREY, ORANGE, PALE, RED, picture
 
 # An allowance for what is neither weights nor cache. The real figure is in the server's log.

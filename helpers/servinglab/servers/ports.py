@@ -2,7 +2,7 @@
 
 import socket
 
-from servinglab.errors import ServerError
+from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 
 LOOPBACK = "127.0.0.1"
@@ -36,6 +36,12 @@ class Port:
 
     def release(self) -> None:
         self._claim.close()
+
+
+def port_number(port: int | str) -> int:
+    if not (str(port).isdecimal() and 0 < int(port) < 2**16):
+        raise BadInputError(_("A port is a number from 1 to 65535, not {port!r}.", port=port))
+    return int(port)
 
 
 def _try_binding(number: int) -> int:

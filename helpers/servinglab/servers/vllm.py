@@ -23,7 +23,7 @@ from servinglab.servers import metrics
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.processes import memory_bytes
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.vllm_settings import ServeCommand, refuse_overrides
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ class VllmServer:
         self.startup_seconds = 0.0
         self.environment: dict[str, str] = {}
         self._process = process
+        # Built once: it loads the certificate store, and `watch` fetches many times a second.
+        proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
+        self._opener = urllib.request.build_opener(proxies)
 
     def __enter__(self) -> "VllmServer":
         return self
@@ -74,7 +77,7 @@ class VllmServer:
 
     def metrics(self) -> dict[str, float]:
         """/metrics as it is now, by vLLM's own names, summed over labels."""
-        return metrics.totals(metrics.without_buckets(self._fetch("/metrics")))
+        return metrics.totals(self._fetch("/metrics"))
 
     def watch(self, interval: float = 0.2) -> Recording:
         """Record `metrics()` during a `with` block."""
@@ -118,14 +121,13 @@ class VllmServer:
         if self._process and not self._process.running:
             stopped = _("The server is not running. Run its start cell again.")
             raise ServerError(f"{stopped}\n{self._process.log_path}")
-        proxies = urllib.request.ProxyHandler({} if is_loopback(self.url) else None)
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(
             self.url + path, data, {"Content-Type": "application/json"}
         )
         request.add_unredirected_header("Authorization", f"Bearer {self.api_key}")
         try:
-            with urllib.request.build_opener(proxies).open(request, timeout=15) as reply:
+            with self._opener.open(request, timeout=15) as reply:
                 return str(reply.read().decode(errors="replace"))
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, urllib.error.HTTPError) and error.code == 401:
@@ -156,7 +158,7 @@ def start_vllm(
     wanted_port = given.wanted_port()
     hardware = profile().name
     api_key = _key(given.value("--api-key"))
-    given.environment(hardware)  # Bad input must not cost the learner the running server.
+    refuse_overrides(hardware)  # Bad input must not cost the learner the running server.
     stop_named(name)
     port = Port(wanted_port)
     full = given.completed(hardware, port.number)

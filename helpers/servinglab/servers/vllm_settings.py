@@ -10,7 +10,7 @@ from servinglab.i18n import _
 from servinglab.machine import hardware
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
-from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.ports import LOOPBACK, port_number
 
 _PARALLEL = ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp"]
 _PARALLEL += ["--data-parallel-size", "-dp", "--api-server-count"]
@@ -31,6 +31,7 @@ class ServeCommand:
                 _("Servers here listen on 127.0.0.1 only. Leave out `--host` and `--uds`.")
             )
         self.model = self.value("--model") or words[2]
+        self._one_worker = self.value("--distributed-executor-backend") == "uni"
 
     def has(self, *flags: str) -> bool:
         return any(_flag(word) in flags for word in self.words)
@@ -44,9 +45,7 @@ class ServeCommand:
 
     def wanted_port(self) -> int | None:
         port = self.value("--port")
-        if port is not None and not (port.isdecimal() and 0 < int(port) < 2**16):
-            raise BadInputError(_("A port is a number from 1 to 65535, not {port!r}.", port=port))
-        return int(port) if port else None
+        return None if port is None else port_number(port)
 
     def completed(self, profile_name: str, port: int) -> "ServeCommand":
         defaults = self._cpu_flags() if profile_name == "cpu" else self._gpu_flags()
@@ -62,12 +61,11 @@ class ServeCommand:
             profile_name,
             offline=offline,
             eager=self.has("--enforce-eager"),
-            one_worker=self.value("--distributed-executor-backend") == "uni",
+            one_worker=self._one_worker,
         )
 
     def executable(self, profile_name: str, *, quick_start: bool) -> list[str]:
-        one_worker = self.value("--distributed-executor-backend") == "uni"
-        if quick_start and profile_name == "cpu" and one_worker:
+        if quick_start and profile_name == "cpu" and self._one_worker:
             script = Path(__file__).with_name("vllm_quick.py")
             return [sys.executable, "-P", str(script), *self.words[1:]]
         return self.words
@@ -89,7 +87,16 @@ class ServeCommand:
         return [] if self.has("--gpu-memory-utilization") else ["--gpu-memory-utilization", "0.8"]
 
 
+def refuse_overrides(profile_name: str) -> None:
+    """Left in the shell, this would silently override a lesson's --kv-cache-memory-bytes."""
+    if profile_name == "cpu" and "VLLM_CPU_KVCACHE_SPACE" in os.environ:
+        raise BadInputError(
+            _("Unset VLLM_CPU_KVCACHE_SPACE. It would override `--kv-cache-memory-bytes`.")
+        )
+
+
 def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool) -> dict[str, str]:
+    refuse_overrides(profile_name)
     tuned = {"HF_HUB_OFFLINE": "1"} if offline else {}
     fixed = {
         "VLLM_HOST_IP": LOOPBACK,
@@ -99,11 +106,6 @@ def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
     if profile_name == "cpu":
-        # Left in the shell, this would silently override a lesson's --kv-cache-memory-bytes.
-        if "VLLM_CPU_KVCACHE_SPACE" in os.environ:
-            raise BadInputError(
-                _("Unset VLLM_CPU_KVCACHE_SPACE. It would override `--kv-cache-memory-bytes`.")
-            )
         tuned["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Binding keeps one core out of the work.
         tuned["OMP_NUM_THREADS"] = str(hardware.compute_threads())
         if one_worker:
