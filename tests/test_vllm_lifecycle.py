@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -9,6 +10,10 @@ from jupyter_client.manager import start_new_kernel
 
 from servinglab import profile
 from support import all_gone, eventually, free_port, port_is_free, servinglab
+
+
+def is_engine(process):
+    return "EngineCor" in process.name()
 
 
 class Notebook:
@@ -67,15 +72,24 @@ ENDINGS = {
 def test_nothing_is_left_after(ending, notebook):
     notebook.run(notebook.start_cell)
     notebook.family = psutil.Process(notebook.pid).children(recursive=True)
-    assert any("EngineCor" in process.name() for process in notebook.family)
+    assert any(map(is_engine, notebook.family))
     assert not port_is_free(notebook.port)
     ENDINGS[ending](notebook)
     assert eventually(lambda: all_gone(notebook.family) and port_is_free(notebook.port))
 
 
 def test_nothing_is_left_after_interrupting_the_start(notebook):
-    notebook.interrupt_once_running(notebook.start_cell, lambda: not port_is_free(notebook.port))
-    assert len(notebook.family) >= 2
+    def engine_is_held():
+        # A stopped engine never becomes ready, so the start cannot end before the interrupt.
+        family = psutil.Process(notebook.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            for engine in filter(is_engine, family):
+                engine.suspend()
+                return True
+        return False
+
+    notebook.interrupt_once_running(notebook.start_cell, engine_is_held)
+    assert len(notebook.family) >= 3
     assert eventually(lambda: all_gone(notebook.family) and port_is_free(notebook.port))
 
 
