@@ -2,12 +2,14 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from servinglab.environment import preflight
 from servinglab.environment.preflight import Finding
 from servinglab.environment.steps import Plan
+from servinglab.environment.triton import TritonPlan
 from servinglab.i18n import _
+from servinglab.machine.docker import triton_image, triton_in_container
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import OLDEST_DRIVER, Profile, detect, profile
@@ -51,6 +53,7 @@ def _examine(chosen: Profile) -> list[Finding]:
         _check_gpu(chosen),
         Finding("profile", "ok", _("Profile: `{name}`, with the model `{model}`", **vars(chosen))),
         environment,
+        _check_triton(),
     ]
     if not is_downloaded(chosen.model):
         findings.append(preflight.check_model_hub(chosen.model))
@@ -58,6 +61,19 @@ def _examine(chosen: Profile) -> list[Finding]:
         detail = _("Running now: {names}", names=", ".join(names))
         findings.append(Finding("servers", "note", detail, _("`./servinglab stop` ends them.")))
     return findings
+
+
+def _check_triton() -> Finding:
+    """Never a problem, because the other chapters run without it."""
+    if triton_in_container():
+        return Finding("triton", "ok", f"Triton: {triton_image()}")
+    if (platform := preflight.check_triton_platform()).status != "ok":
+        return replace(platform, status="note")
+    plan = TritonPlan()
+    if plan.pending():
+        detail = _("Triton is not installed yet.")
+        return Finding("triton", "note", detail, _("The first chapter that needs it installs it."))
+    return Finding("triton", "ok", "Triton: " + _("Installed in {folder}", folder=plan.prefix))
 
 
 def _check_gpu(chosen: Profile) -> Finding:

@@ -21,6 +21,7 @@ def variables(prefix: Path, profile_name: str) -> dict[str, str]:
         "SERVINGLAB_PROFILE": profile_name,
         "JUPYTER_PREFER_ENV_PATH": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
     }

@@ -6,12 +6,15 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from servinglab.display import Progress
+from servinglab.display import Progress, kernel_shell
 from servinglab.environment import preflight
-from servinglab.environment.steps import Command, Plan, Step
+from servinglab.environment.layers import Command, Step
+from servinglab.environment.steps import Plan
+from servinglab.environment.triton import TritonPlan
 from servinglab.errors import SetupError
 from servinglab.i18n import _
 from servinglab.machine.models import is_downloaded
@@ -30,13 +33,27 @@ def ensure_environment(profile: Profile) -> Path:
     plan = Plan(profile)
     if steps := plan.pending():
         _refuse_unless_fit(profile, steps)
-        (home() / "logs").mkdir(parents=True, exist_ok=True)
-        with (home() / "install.lock").open("w") as lock:
-            _wait_for(lock)
-            steps = plan.pending()
-            for number, step in enumerate(steps, 1):
-                _carry_out(step, f"[{number}/{len(steps)}] {step.title}", lock)
+        _install(plan)
     return plan.prefix
+
+
+def ensure_triton() -> TritonPlan:
+    """The same for Triton's environment."""
+    plan = TritonPlan()
+    if steps := plan.pending():
+        disk = preflight.check_disk(sum(step.disk_gib for step in steps))
+        _refuse([preflight.check_triton_platform(), disk])
+        _install(plan)
+    return plan
+
+
+def _install(plan: Plan | TritonPlan) -> None:
+    (home() / "logs").mkdir(parents=True, exist_ok=True)
+    with (home() / "install.lock").open("w") as lock:
+        _wait_for(lock)
+        steps = plan.pending()
+        for number, step in enumerate(steps, 1):
+            _carry_out(step, f"[{number}/{len(steps)}] {step.title}", lock)
 
 
 def _refuse_unless_fit(profile: Profile, steps: list[Step]) -> None:
@@ -47,6 +64,10 @@ def _refuse_unless_fit(profile: Profile, steps: list[Step]) -> None:
     ]
     if not is_downloaded(profile.model) and all(item.status != "problem" for item in findings):
         findings.append(preflight.check_model_hub(profile.model))
+    _refuse(findings)
+
+
+def _refuse(findings: list[preflight.Finding]) -> None:
     if problems := [item for item in findings if item.status == "problem"]:
         raise SetupError("\n".join(f"{item.detail}\n{item.fix}" for item in problems))
     for item in findings:
@@ -63,17 +84,24 @@ def _wait_for(lock: IO[str]) -> None:
 
 
 def _carry_out(step: Step, label: str, lock: IO[str]) -> None:
-    print(label, file=sys.stderr)
+    if kernel_shell() is None:  # In a notebook the label goes with the bar, and leaves no output.
+        print(label, file=sys.stderr)
+        label = " " * 4
     log = home() / "logs/install.log"
     began = time.monotonic()
     with Progress() as progress:
+
+        def report() -> None:
+            latest = _last_lines(log, 1).strip()[:90]
+            progress.update(f"{label}  {time.monotonic() - began:.0f} s  {latest}")
+
         for command in step.commands():
-            if _run(command, log, lock, progress, began):
+            if _run(command, log, lock, report):
                 raise SetupError(_explain(step, log))
 
 
-def _run(command: Command, log: Path, lock: IO[str], progress: Progress, began: float) -> int:
-    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+def _run(command: Command, log: Path, lock: IO[str], report: Callable[[], None]) -> int:
+    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
     with log.open("w") as output:
         # The child shares the lock, so even if we are killed no second installer joins it.
         child = subprocess.Popen(
@@ -86,8 +114,7 @@ def _run(command: Command, log: Path, lock: IO[str], progress: Progress, began: 
         )
     try:
         while child.poll() is None:
-            latest = _last_lines(log, 1).strip()
-            progress.update(f"      {time.monotonic() - began:.0f} s  {latest}")
+            report()
             time.sleep(0.2)
     finally:
         child.kill()

@@ -13,6 +13,7 @@ from servinglab.machine.hardware import GIB
 from servinglab.paths import home
 
 OLDEST_GLIBC = (2, 34)
+OLDEST_GLIBC_FOR_TRITON = (2, 35)
 LEAST_MEMORY_GIB = 5
 
 
@@ -35,6 +36,14 @@ def check_platform(profile_name: str) -> Finding:
     elif profile_name == "cpu" and "avx2" not in hardware.processor_flags():
         fix = _("vLLM needs a processor with AVX2. In a virtual machine, pass the host's CPU type.")
     return Finding("platform", "problem" if fix else "ok", detail, fix)
+
+
+def check_triton_platform() -> Finding:
+    detail = "glibc " + ".".join(map(str, hardware.glibc_version()))
+    if hardware.glibc_version() >= OLDEST_GLIBC_FOR_TRITON:
+        return Finding("triton", "ok", detail)
+    fix = _("Triton's wheel needs glibc 2.35 or later. Use Ubuntu 22.04, Debian 12 or newer.")
+    return Finding("triton", "problem", detail, fix)
 
 
 def check_memory() -> Finding:

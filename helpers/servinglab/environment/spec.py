@@ -7,9 +7,9 @@ from pathlib import Path
 from servinglab.paths import home, workbook
 
 
-def conda_specs(profile_name: str) -> list[str]:
-    """The dependencies in `environment.yml`. There is no YAML parser before they are installed."""
-    listed = (workbook() / "environment.yml").read_text().partition("\ndependencies:")[2]
+def conda_specs(profile_name: str, file: str = "environment.yml") -> list[str]:
+    """An environment file's dependencies. There is no YAML parser before they are installed."""
+    listed = (workbook() / file).read_text().partition("\ndependencies:")[2]
     specs = []
     for spec, comment in re.findall(r"^ +- +(\S+)(.*)$", listed, re.MULTILINE):
         if profile_name == "cpu" or "cpu only" not in comment:
