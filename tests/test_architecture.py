@@ -7,14 +7,15 @@ from servinglab.paths import PACKAGE
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"book", "checks", "environment"},
+    {"book", "checks"},
     {"widgets"},
     {"plots"},
     {"servers"},
-    {"load", "memory", "diagnose"},
+    {"load", "memory", "diagnose", "environment", "models", "examples"},
     {"machine"},
     {"display", "sampling"},
     {"errors", "i18n", "paths"},
+    {"apps"},  # Copied out of the package, so it imports nothing of ours.
 ]
 
 

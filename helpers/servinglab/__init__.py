@@ -8,12 +8,19 @@ if TYPE_CHECKING:
     from servinglab.load.generator import run_load, run_load_async
     from servinglab.load.openai_target import Endpoint
     from servinglab.load.statistics import summarize
+    from servinglab.load.triton_target import TritonEndpoint
     from servinglab.load.workload import Request, synthetic_requests
+    from servinglab.machine.docker import needs_container
     from servinglab.machine.gpu import needs_gpu, watch_gpu
     from servinglab.machine.probes import memory_bandwidth
     from servinglab.machine.profiles import profile
     from servinglab.machine.report import show_machine
+    from servinglab.models.config import check_config
+    from servinglab.models.export import export_onnx, export_torchscript
+    from servinglab.models.repository import write_config
     from servinglab.servers.commands import run_command, run_vllm_script
+    from servinglab.servers.triton import TritonServer, start_triton
+    from servinglab.servers.triton_tools import run_in_container, run_perf_analyzer
     from servinglab.servers.vllm import VllmServer, start_vllm
 
 __all__ = [
@@ -22,19 +29,29 @@ __all__ = [
     "Request",
     "ServerError",
     "ServinglabError",
+    "TritonEndpoint",
+    "TritonServer",
     "VllmServer",
+    "check_config",
+    "export_onnx",
+    "export_torchscript",
     "memory_bandwidth",
+    "needs_container",
     "needs_gpu",
     "profile",
     "run_command",
+    "run_in_container",
     "run_load",
     "run_load_async",
+    "run_perf_analyzer",
     "run_vllm_script",
     "show_machine",
+    "start_triton",
     "start_vllm",
     "summarize",
     "synthetic_requests",
     "watch_gpu",
+    "write_config",
 ]
 
 # Loaded on first use: the launcher imports this package before pandas is installed.
@@ -43,12 +60,19 @@ _EXPORTS = {
     "load.generator": ["run_load", "run_load_async"],
     "load.openai_target": ["Endpoint"],
     "load.statistics": ["summarize"],
+    "load.triton_target": ["TritonEndpoint"],
     "load.workload": ["Request", "synthetic_requests"],
+    "machine.docker": ["needs_container"],
     "machine.gpu": ["needs_gpu", "watch_gpu"],
     "machine.probes": ["memory_bandwidth"],
     "machine.profiles": ["profile"],
     "machine.report": ["show_machine"],
+    "models.config": ["check_config"],
+    "models.export": ["export_onnx", "export_torchscript"],
+    "models.repository": ["write_config"],
     "servers.commands": ["run_command", "run_vllm_script"],
+    "servers.triton": ["TritonServer", "start_triton"],
+    "servers.triton_tools": ["run_in_container", "run_perf_analyzer"],
     "servers.vllm": ["VllmServer", "start_vllm"],
 }
 

@@ -19,6 +19,7 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from servinglab.book.chapters import Chapter, Kind
 from servinglab.diagnose.startup import readable
 from servinglab.errors import BookError
+from servinglab.machine.docker import triton_in_container
 from servinglab.machine.hardware import GIB
 from servinglab.machine.profiles import profile
 from servinglab.sampling import Recording
@@ -68,8 +69,9 @@ def load(chapter: Chapter, kind: Kind, language: str) -> Any:
 
 
 def skipped_cells(notebook: Any) -> list[Any]:
-    gpu_cells = [cell for cell in notebook.cells if "gpu" in cell.metadata.get("tags", [])]
-    return [] if profile().name == "gpu" else gpu_cells
+    has = {"gpu": profile().name == "gpu", "docker": triton_in_container()}
+    lacking = {tag for tag, present in has.items() if not present}
+    return [cell for cell in notebook.cells if lacking & set(cell.metadata.get("tags", []))]
 
 
 def parameters_cell(notebook: Any) -> Any:

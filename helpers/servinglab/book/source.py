@@ -37,6 +37,8 @@ def read_cells(path: Path) -> list[Cell]:
         tags = list(cell.metadata.get("tags", []))
         if cell.cell_type == "code" and "if needs_gpu():" in cell.source:
             tags.append("gpu")
+        if cell.cell_type == "code" and "if needs_container():" in cell.source:
+            tags += ["gpu", "docker"]
         cells[name] = Cell(name, cell.cell_type == "code", cell.source.strip(), tuple(tags))
     if sum("parameters" in cell.tags for cell in cells.values()) != 1:
         raise BookError(f'{path}: needs exactly one cell with tags=["parameters"]')

@@ -6,7 +6,8 @@ import signal
 from servinglab.i18n import _
 
 _DECORATION = re.compile(
-    r"^(\(\w+ pid=\d+\) )?((INFO|WARNING|ERROR|DEBUG) [\d-]+ [\d:]+ \[[^\]]+\] ?)?"
+    r"^[IWE]\d{4} [\d:.]+ \d+ [\w.]+:\d+\] "
+    r"|^(\(\w+ pid=\d+\) )?((INFO|WARNING|ERROR|DEBUG) [\d-]+ [\d:]+ \[[^\]]+\] ?)?"
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _EXCEPTION = re.compile(r"^[\w.]*(Error|Exception): |^\S+( \S+)?: error: |^Value error, ")

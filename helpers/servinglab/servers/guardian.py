@@ -1,12 +1,12 @@
-"""Stands between a notebook and one server: OWNER_PID NAME RECORD COMMAND...
+"""Stands between a notebook and one server: OWNER_PID NAME RECORD CLEANUP_JSON COMMAND...
 
 A kernel that is killed cannot clean up, and an API server that is killed leaves its engine
 running. So this small process watches both, and ends the whole tree when either goes.
 """
 
 import ctypes
+import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from servinglab.servers import registry
-from servinglab.servers.processes import Process, descendants, end, identify
+from servinglab.servers.processes import descendants, end, identify
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
@@ -24,7 +24,7 @@ LONGEST_TMPDIR = 40  # Servers put sockets there, and a socket's path has at mos
 _prctl = ctypes.CDLL(None).prctl
 
 
-def guard(owner: int, name: str, record_path: Path, command: list[str]) -> int:
+def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command: list[str]) -> int:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))
@@ -34,24 +34,24 @@ def guard(owner: int, name: str, record_path: Path, command: list[str]) -> int:
     assert itself is not None
     short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR
     scratch = tempfile.mkdtemp(prefix="servinglab-", dir=None if short else "/tmp")
+    record = registry.Record(name, scratch, [], cleanup)
     try:
         server = subprocess.Popen(
             command,
             env=os.environ | {"TMPDIR": scratch},
             preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
         )
-        recorded: set[Process] = set()
         while server.poll() is None and not signals and os.getppid() == owner:
-            if (family := {itself, *descendants([itself])}) != recorded:
-                registry.Record(name, scratch, list(family)).save(record_path)
-                recorded = family
+            if (family := {itself, *descendants([itself])}) != set(record.processes):
+                record.processes = list(family)
+                record.save(record_path)
             _pause(server)
     except OSError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 127
     finally:
         end(lambda: descendants([itself]), grace=registry.GRACE_SECONDS)
-        shutil.rmtree(scratch, ignore_errors=True)
+        record.tidy()
         record_path.unlink(missing_ok=True)
     status = server.wait()
     _reap_orphans()
@@ -73,4 +73,5 @@ def _reap_orphans() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(guard(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), sys.argv[4:]))
+    owner, name, path, cleanup, *command = sys.argv[1:]
+    sys.exit(guard(int(owner), name, Path(path), json.loads(cleanup), command))

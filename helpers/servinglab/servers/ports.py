@@ -15,7 +15,7 @@ class Port:
     The claim is an abstract socket: every user sees it, and it goes when its process does.
     """
 
-    def __init__(self, wanted: int | None = None) -> None:
+    def __init__(self, wanted: int | None = None, flag: str = "--port") -> None:
         for _attempt in range(1 if wanted else 50):
             self._claim = socket.socket(socket.AF_UNIX)
             try:
@@ -27,10 +27,11 @@ class Port:
                 reason = error.strerror
         raise ServerError(
             _(
-                "Port {port} cannot be used: {reason}. Leave out `--port` to get a free one, or "
+                "Port {port} cannot be used: {reason}. Leave out `{flag}` to get a free one, or "
                 "stop the program that holds it.",
                 port=wanted or 0,
                 reason=reason,
+                flag=flag,
             )
         )
 

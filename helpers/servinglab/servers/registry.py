@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from servinglab.paths import home, write_whole
@@ -18,6 +19,7 @@ class Record:
     name: str
     scratch: str  # the server's own temporary folder
     processes: list[Process]
+    cleanup: list[str] = field(default_factory=list)  # removes what outlives the processes
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps(asdict(self)))
@@ -25,6 +27,12 @@ class Record:
     def living(self) -> set[Process]:
         self.processes = list({*self.processes, *descendants(self.processes)})
         return {process for process in self.processes if process.alive()}
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        if self.cleanup:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                subprocess.run(self.cleanup, capture_output=True, timeout=30, check=False)
 
 
 def folder() -> Path:
@@ -36,7 +44,8 @@ def folder() -> Path:
 def read(path: Path) -> Record | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         saved = json.loads(path.read_bytes())
-        return Record(saved["name"], saved["scratch"], [Process(*p) for p in saved["processes"]])
+        processes = [Process(*process) for process in saved["processes"]]
+        return Record(saved["name"], saved["scratch"], processes, saved.get("cleanup", []))
     return None
 
 
@@ -52,7 +61,7 @@ def stop(path: Path) -> Record | None:
         return None
     was_running = bool(record.living())
     end(record.living, grace=GRACE_SECONDS + 1)
-    shutil.rmtree(record.scratch, ignore_errors=True)
+    record.tidy()
     path.unlink(missing_ok=True)
     return record if was_running else None
 

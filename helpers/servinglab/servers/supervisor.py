@@ -1,6 +1,7 @@
 """Starting a process, waiting for it, and making sure that it ends with its owner."""
 
 import atexit
+import json
 import os
 import re
 import shlex
@@ -15,7 +16,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from servinglab.diagnose.startup import explain, readable
+from servinglab.diagnose import startup
+from servinglab.diagnose.startup import readable
 from servinglab.display import Progress, card, kernel_shell, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
@@ -32,7 +34,11 @@ _owned: dict[str, "Supervised"] = {}
 
 
 class Supervised:
-    """A command and all its children. Starting another with the same name replaces it."""
+    """A command and all its children. Starting another with the same name replaces it.
+
+    `cleanup` is a command that runs once they have ended, however they end. `explain` turns a log
+    and an exit code into a cause.
+    """
 
     def __init__(
         self,
@@ -43,19 +49,23 @@ class Supervised:
         ports: Sequence[Port] = (),
         shown_as: Sequence[str] | None = None,
         separate_stdout: bool = False,
+        cleanup: Sequence[str] = (),
+        explain: Callable[[str, int], str] = startup.explain,
     ) -> None:
         stop_named(name)
         _install_hooks()
         self.name = name
         self.command = masked(shown_as or command)
         self._ports = ports
+        self._explain = explain
         stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{uuid.uuid4().hex[:8]}"
         self._record = registry.folder() / f"{stem}.json"
         self.log_path = _log_folder() / f"{stem}.log"
         self.stdout_path = self.log_path.with_suffix(".out") if separate_stdout else self.log_path
+        about = [str(os.getpid()), name, str(self._record), json.dumps(list(cleanup))]
         with self.log_path.open("ab") as log, self.stdout_path.open("ab") as stdout:
             self._guardian = subprocess.Popen(
-                [*_guardian_command(), str(os.getpid()), name, self._record, *command],
+                [*_guardian_command(), *about, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=log,
@@ -101,7 +111,7 @@ class Supervised:
         """Why the process ended, from its log."""
         status = self._guardian.returncode
         headline = _("{name} ended with exit code {status}.", name=self.name, status=status)
-        return self._error(headline, explain(self._log_tail(LOG_TAIL_BYTES), status))
+        return self._error(headline, self._explain(self._log_tail(LOG_TAIL_BYTES), status))
 
     def stop(self) -> None:
         """Returns when every process has ended. Calling it again does nothing."""

@@ -1,0 +1,1 @@
+"""What gets served. Each file imports nothing else of ours, so it can be copied out."""

@@ -1,0 +1,1 @@
+"""Getting a model ready for Triton: its file, its config and its folder."""

@@ -1,0 +1,50 @@
+"""A model's folder in a repository: `config.pbtxt` beside numbered versions."""
+
+import os
+import re
+from pathlib import Path
+
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.models import config
+from servinglab.paths import write_whole
+
+
+def write_config(model_folder: str | os.PathLike[str], text: str) -> None:
+    """Check `text`, and save it as that folder's `config.pbtxt`. A mistake changes nothing."""
+    if not isinstance(text, str):
+        raise BadInputError(_("A config is text, not {kind}.", kind=type(text).__name__))
+    path = Path(model_folder, config.FILE_NAME)
+    clean = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    config.parse(clean, str(path), path.absolute().parent.name)
+    config.refuse_folder_as_config(path)
+    save(path, clean)
+
+
+def save(path: Path, content: str | bytes) -> None:
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        raise BadInputError(
+            _("Cannot write {file}: {reason}", file=path, reason=error.strerror)
+        ) from None
+
+
+def problem_in(model_folder: Path) -> str:
+    """What can be seen to be wrong without loading the model, or nothing."""
+    if not model_folder.is_dir():
+        return _("There is no folder {folder}.", folder=model_folder)
+    try:
+        if (model_folder / config.FILE_NAME).exists():
+            config.check_config(model_folder / config.FILE_NAME)
+    except BadInputError as error:
+        return str(error)
+    entries = sorted(model_folder.iterdir())
+    if not any(entry.is_dir() and re.fullmatch(r"0|[1-9][0-9]*", entry.name) for entry in entries):
+        return _(
+            "{folder} has no version folder. Put the model's file in a folder named by a plain "
+            "number, as in `1/model.onnx`. It holds: {names}",
+            folder=model_folder,
+            names=", ".join(entry.name for entry in entries[:10]) or _("none"),
+        )
+    return ""

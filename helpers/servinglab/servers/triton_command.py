@@ -1,0 +1,133 @@
+"""A learner's `tritonserver` command, and the ways to run it: from the wheel or in a container."""
+
+import argparse
+import csv
+import io
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from servinglab.environment.triton import TritonPlan
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.machine import hardware
+from servinglab.machine.docker import triton_image
+from servinglab.machine.profiles import profile
+from servinglab.servers.ports import LOOPBACK, port_number
+
+SERVICES = ("http", "grpc", "metrics")
+# The flags that decide where Triton listens, and the values that they may have.
+_LISTENING = {
+    **{f"{service}-address": (LOOPBACK, "localhost") for service in SERVICES},
+    **{f"allow-{service}": ("true", "on", "1") for service in SERVICES},
+    **{f"allow-{service}": ("false", "off", "0") for service in ("sagemaker", "vertex-ai")},
+}
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    shown_as: list[str]
+    cleanup: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class TritonCommand:
+    """Reads the flags that we must know, abbreviations included. The others pass through."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+        parser.add_argument("--model-repository", "--model-store", action="append", type=Path)
+        for flag in [*_LISTENING, *(f"{service}-port" for service in SERVICES)]:
+            parser.add_argument(f"--{flag}")
+        try:
+            known, self._others = parser.parse_known_args(words[1:])
+        except argparse.ArgumentError as error:
+            raise BadInputError(_("Cannot read the command: {reason}", reason=error)) from None
+        if words[0] != "tritonserver" or not known.model_repository:
+            raise BadInputError(_("The command must be `tritonserver --model-repository FOLDER`."))
+        self.repositories: list[Path] = known.model_repository
+        for folder in self.repositories:
+            if not folder.is_dir():
+                raise BadInputError(_("There is no folder {folder}.", folder=folder))
+        self._flags = {name.replace("_", "-"): value for name, value in vars(known).items()}
+        self._refuse_other_listeners()
+        given = {service: self._flags[f"{service}-port"] for service in SERVICES}
+        self.wanted_ports = {s: None if n is None else port_number(n) for s, n in given.items()}
+
+    def from_wheel(self, plan: TritonPlan, ports: Mapping[str, int]) -> Launch:
+        flags = self._completed(list(map(str, self.repositories)), LOOPBACK, ports)
+        # A killed Python backend leaves its shared memory behind, so ours is named for clean-up.
+        regions = f"{_unique_name()}-"
+        setup = ["--backend-directory", str(plan.server_folder / "backends")]
+        setup += ["--backend-config", f"shm-region-prefix-name={regions}"]
+        return Launch(
+            [str(plan.server_folder / "bin/tritonserver"), *setup, *flags],
+            shown_as=["tritonserver", *flags],
+            cleanup=["find", "/dev/shm", "-maxdepth", "1", "-name", f"{regions}*", "-delete"],
+            env={
+                "LD_LIBRARY_PATH": str(plan.prefix / "lib"),
+                # The backend takes its packages from the first Python on the path.
+                "PATH": f"{plan.prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+                "PYTHONHOME": str(plan.prefix),
+                "PYTHONPATH": "",
+                "PYTHONNOUSERSITE": "1",
+                "CUDA_VISIBLE_DEVICES": "",  # Or Triton would report GPU instances that use none.
+                "ORT_DISABLE_TELEMETRY": "1",
+                "OMP_NUM_THREADS": str(hardware.compute_threads()),
+            },
+        )
+
+    def in_container(self, ports: Mapping[str, int]) -> Launch:
+        mounts = {f"/models{index or ''}": folder for index, folder in enumerate(self.repositories)}
+        # Inside, it must listen on the container's own interface. Docker publishes it on loopback.
+        flags = self._completed(list(mounts), "0.0.0.0", ports)
+        options = [word for n in ports.values() for word in ("--publish", f"{LOOPBACK}:{n}:{n}")]
+        return container(["tritonserver", *flags], mounts, options, writable=False)
+
+    def _completed(self, folders: list[str], address: str, ports: Mapping[str, int]) -> list[str]:
+        flags = [word for folder in folders for word in ("--model-repository", folder)]
+        flags += self._others
+        for service, port in ports.items():
+            flags += [f"--{service}-address", address, f"--{service}-port", str(port)]
+        return flags
+
+    def _refuse_other_listeners(self) -> None:
+        for flag, allowed in _LISTENING.items():
+            if self._flags[flag] is not None and self._flags[flag].lower() not in allowed:
+                raise BadInputError(
+                    _(
+                        "Here Triton serves HTTP, gRPC and metrics, on 127.0.0.1 only. Leave out "
+                        "`--{flag}`.",
+                        flag=flag,
+                    )
+                )
+
+
+def container(
+    command: Sequence[str], mounts: Mapping[str, Path], options: Sequence[str], *, writable: bool
+) -> Launch:
+    name = _unique_name()
+    words = ["docker", "run", "--rm", "--name", name, "--shm-size", "1g", *options]
+    if profile().name == "gpu":
+        words += ["--gpus", "all"]
+        words += ["--env", "CUDA_VISIBLE_DEVICES"] if "CUDA_VISIBLE_DEVICES" in os.environ else []
+    for target, folder in mounts.items():
+        fields = ["type=bind", f"source={folder.absolute()}", f"target={target}"]
+        words += ["--mount", _csv_row(fields if writable else [*fields, "readonly"])]
+    words += [triton_image(), *command]
+    # The container is Docker's child and not ours, so ending our processes may not end it.
+    return Launch(words, shown_as=words, cleanup=["docker", "rm", "--force", name])
+
+
+def _csv_row(fields: Sequence[str]) -> str:
+    """Docker reads a mount as CSV, so a comma in a folder's name must be quoted."""
+    row = io.StringIO()
+    csv.writer(row).writerow(fields)
+    return row.getvalue().removesuffix("\r\n")
+
+
+def _unique_name() -> str:
+    return f"servinglab-triton-{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,76 @@
+"""The programs that come with Triton, run to their end under the supervisor."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from servinglab.diagnose.startup import LONGEST_EVIDENCE
+from servinglab.environment.install import ensure_triton
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.machine.docker import triton_image
+from servinglab.servers.commands import run_command
+from servinglab.servers.supervisor import Supervised, split_command
+from servinglab.servers.triton_command import container
+
+PULL_SECONDS = 2 * 3600
+
+
+def run_perf_analyzer(command: str | Sequence[str], *, timeout: float = 900) -> pd.DataFrame:
+    """Run a `perf_analyzer` command, and return the table that its `-f` writes.
+
+    Times are in microseconds. `attrs["report"]` holds what it printed.
+    """
+    words = split_command(command)
+    # Without -u it would load whatever listens on port 8000.
+    if words[0] != "perf_analyzer" or "-u" not in words or "-f" in words:
+        raise BadInputError(
+            _("The command must be `perf_analyzer -m MODEL -u ADDRESS`, without `-f`.")
+        )
+    program = ensure_triton().perf_analyzer()
+    with tempfile.TemporaryDirectory(prefix="servinglab-") as scratch:
+        path = Path(scratch, "report.csv")
+        process = Supervised(
+            "perf_analyzer", [*program, *words[1:], "-f", str(path)], shown_as=words, explain=_why
+        )
+        process.wait_for_success(timeout=timeout)
+        if not path.is_file():
+            raise process.failure()
+        table = pd.read_csv(path, index_col=0).sort_index()
+    table.attrs["report"] = process.log()
+    return table
+
+
+def run_in_container(
+    command: str | Sequence[str], folder: str | os.PathLike[str], *, timeout: float = 1800
+) -> str:
+    """Run a program of Triton's image, such as `trtexec`, in `folder`. Returns its output."""
+    words = split_command(command)
+    if not Path(folder).is_dir():
+        raise BadInputError(_("There is no folder {folder}.", folder=folder))
+    pull_image()
+    options = ["--user", f"{os.getuid()}:{os.getgid()}", "--workdir", "/models"]
+    launch = container(words, {"/models": Path(folder)}, options, writable=True)
+    process = Supervised(
+        f"run {Path(words[0]).name}", launch.command, cleanup=launch.cleanup, separate_stdout=True
+    )
+    process.wait_for_success(timeout=timeout)
+    return process.stdout_path.read_text(errors="replace").rstrip()
+
+
+def pull_image() -> None:
+    """Apart from a start, because it takes far longer than a start may."""
+    image = triton_image()
+    if not run_command(["docker", "images", "--quiet", image], timeout=60):
+        run_command(["docker", "pull", image], timeout=PULL_SECONDS)
+
+
+def _why(log: str, _status: int) -> str:
+    """A bad flag is followed by the whole usage text, so the last lines say nothing."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"^(error|failed)|had error", line, re.I)]
+    return "\n".join(f"> {line[:LONGEST_EVIDENCE]}" for line in errors[:3] or lines[-5:])
