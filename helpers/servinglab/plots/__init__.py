@@ -1,5 +1,6 @@
 """The workbook's charts and diagrams, in one style and in the learner's language."""
 
+from servinglab.plots.batching import executions
 from servinglab.plots.blocks import blocks_in_use, prefix_reuse, waste_by_block_size
 from servinglab.plots.diagrams import (
     batching_diagram,
@@ -8,18 +9,30 @@ from servinglab.plots.diagrams import (
     limits_diagram,
     serving_diagram,
 )
+from servinglab.plots.general import gallery, panels
 from servinglab.plots.load import sweep, throughput_latency, timeline, token_arrivals
 from servinglab.plots.memory import weight_sizes
 from servinglab.plots.metrics import over_time
+from servinglab.plots.triton_diagrams import (
+    deadline_diagram,
+    queue_delay_diagram,
+    repository_diagram,
+)
 
 __all__ = [
     "batching_diagram",
     "block_table_diagram",
     "blocks_in_use",
+    "deadline_diagram",
+    "executions",
+    "gallery",
     "kv_cache_diagram",
     "limits_diagram",
     "over_time",
+    "panels",
     "prefix_reuse",
+    "queue_delay_diagram",
+    "repository_diagram",
     "serving_diagram",
     "sweep",
     "throughput_latency",

@@ -24,6 +24,14 @@ def label_for(column: object) -> str:
             return _("Preemptions")
         case "tokens_per_s":
             return _("Throughput (tokens/s)")
+        case "requests_per_s":
+            return _("Throughput (requests/s)")
+        case "p50_ms":
+            return _("Median latency (ms)")
+        case "p95_ms":
+            return _("P95 latency (ms)")
+        case "rows":
+            return _("Rows in one request")
         case "latency_p50":
             return _("Median latency (s)")
         case "itl_max":

@@ -1,0 +1,149 @@
+"""Checks for lab 13."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from servinglab import examples
+from servinglab.checks.observe import all_succeeded
+from servinglab.checks.outcome import Wrong, call, compare, exercise, number
+from servinglab.checks.triton_lab import ONE_INSTANCE, deploy, deploy_answer, folder_of, start_empty
+from servinglab.i18n import _
+from servinglab.load.generator import run_load
+from servinglab.load.statistics import summarize
+from servinglab.models.export import export_onnx
+from servinglab.servers.triton import TritonServer
+
+BURST, GAP_SECONDS, LONGEST_DELAY = 12, 0.02, 1_000_000
+
+_ROW = {"x": np.ones((1, 784), dtype="float32")}
+_TENSORS = f"""backend: "onnxruntime"
+input [ {{ name: "x", data_type: TYPE_FP32, dims: [ 784 ] }} ]
+output [ {{ name: "scores", data_type: TYPE_FP32, dims: [ 10 ] }} ]
+{ONE_INSTANCE}"""
+
+
+def start(width: int) -> TritonServer:
+    """The lab's server. `wide` is for the learner's configs, and the other two keep theirs."""
+    server = start_empty()
+    model = examples.mlp([784, width, width, 10])
+    export_onnx(model, _ROW, folder_of(server, "wide") / "1/model.onnx")
+    for name, microseconds in (("patient", 500_000), ("prompt", 0)):
+        (folder_of(server, name) / "1").mkdir(parents=True)
+        original = folder_of(server, "wide") / "1/model.onnx"
+        (folder_of(server, name) / "1/model.onnx").hardlink_to(original)
+        batcher = f"dynamic_batching {{ max_queue_delay_microseconds: {microseconds} }}"
+        deploy(server, name, f"{_TENSORS} max_batch_size: 8 {batcher}")
+    server.compare("prompt", model, _ROW)
+    return server
+
+
+@exercise
+def executions(function: Callable[[int, int], int], server: TritonServer) -> str:
+    for requests in (20, 16):
+        answer = number(call(function, requests, 8))
+        formed = _formed(server, "patient", requests, concurrency=requests)
+        if answer != formed.total():
+            saw = _(
+                "For {requests} requests you said {answer:g}. The batch sizes were {sizes}.",
+                requests=requests,
+                answer=answer,
+                sizes=_listed(formed),
+            )
+            if answer < formed.total():
+                raise Wrong(f"{saw} {_('The leftovers need an execution too.')}")
+            raise Wrong(f"{saw} {_('When every batch is full, there are no leftovers.')}")
+    return _("The server needed just as many executions as you said.")
+
+
+@exercise
+def mean_batch(function: Callable[[Any, Any], float], server: TritonServer) -> str:
+    import tritonclient.http
+
+    with tritonclient.http.InferenceServerClient(server.http_address) as client:
+        _formed(server, "patient", 1, concurrency=1)
+        before = client.get_inference_statistics("patient")["model_stats"][0]
+        formed = _formed(server, "patient", 19, concurrency=19)
+        after = client.get_inference_statistics("patient")["model_stats"][0]
+    right = 19 / formed.total()
+    mistakes = {
+        after["inference_count"] / after["execution_count"]: _(
+            "The counters run from when the model was loaded. Subtract `before` from `after`."
+        ),
+        1 / right: _("That is executions per row. Turn it upside down."),
+    }
+    otherwise = _("Divide the growth of `inference_count` by the growth of `execution_count`.")
+    compare(number(call(function, before, after)), right, mistakes, otherwise)
+    return _("The batch sizes were {sizes}.", sizes=_listed(formed))
+
+
+@exercise
+def most_users(function: Callable[[pd.DataFrame, float], int], server: TritonServer) -> str:
+    rows = {}
+    for users in (16, 1, 64, 4):  # Out of order, so that taking the last row is not enough.
+        results = run_load(server.endpoint("prompt"), [_ROW] * 10 * users, concurrency=users)
+        summary = summarize(all_succeeded(results))
+        rows[users] = {"p50_ms": 1000 * summary.latency_p50, "p95_ms": 1000 * summary.latency_p95}
+    table = pd.DataFrame(rows).T.rename_axis("users")
+    # Just under each P95, where the median would still pass, and then with room for all.
+    for budget in [*(0.999 * table["p95_ms"]), 2 * table["p95_ms"].max()]:
+        right = max(table.index[table["p95_ms"] <= budget], default=0)
+        by_median = max(table.index[table["p50_ms"] <= budget], default=0)
+        answer = call(function, table.copy(), budget)
+        if right == 0 and not (isinstance(answer, int | np.integer) and answer in (0, by_median)):
+            raise Wrong(_("When no row keeps the budget, return 0."))
+        mistakes: dict[float, str] = {
+            by_median: _("The budget is for P95, and not for the median.")
+        }
+        otherwise = _("Keep the rows whose `p95_ms` is within the budget, and take the most users.")
+        compare(number(answer), right, mistakes, otherwise)
+    return _("Right for five budgets, on a table measured just now.")
+
+
+@exercise
+def baseline(config: str, server: TritonServer) -> str:
+    parsed = deploy_answer(server, "wide", config)
+    if parsed.max_batch_size != 16 or [group.count for group in parsed.instance_group] != [1]:
+        raise Wrong(_("Keep the rest equal: a `max_batch_size` of 16, and one instance."))
+    formed = _formed(server, "wide", 160, concurrency=16)
+    if max(formed) > 1:
+        ran = _("Triton still ran batches of up to {size}.", size=max(formed))
+        if parsed.HasField("dynamic_batching"):
+            raise Wrong(f"{ran} {_('Even with no delay, a `dynamic_batching` block batches.')}")
+        raise Wrong(f"{ran} {_('Auto-completion switched batching on. List the tensors.')}")
+    return _("{count} requests ran as {count} executions.", count=formed.total())
+
+
+@exercise
+def gather(settings: str, server: TritonServer) -> str:
+    parsed = deploy_answer(server, "wide", settings, _TENSORS)
+    if not parsed.HasField("dynamic_batching"):
+        raise Wrong(_("Without a `dynamic_batching` block, no requests are merged."))
+    if (delay := parsed.dynamic_batching.max_queue_delay_microseconds) > LONGEST_DELAY:
+        raise Wrong(_("A lone request would wait {seconds:g} s. Allow 1 s.", seconds=delay / 1e6))
+    formed = _formed(server, "wide", BURST, arrivals=[GAP_SECONDS * n for n in range(BURST)])
+    saw = _("The batch sizes were {sizes}.", sizes=_listed(formed))
+    if formed == {BURST: 1}:
+        return saw
+    if parsed.max_batch_size < BURST:
+        raise Wrong(f"{saw} {_('A batch never exceeds `max_batch_size`.')}")
+    if min(parsed.dynamic_batching.preferred_batch_size, default=BURST) < BURST:
+        raise Wrong(f"{saw} {_('A batch leaves as soon as it reaches a preferred size.')}")
+    advice = _(
+        "Your delay is {milliseconds:g} ms. The first request has to wait for the last.",
+        milliseconds=delay / 1000,
+    )
+    raise Wrong(f"{saw} {advice}")
+
+
+def _formed(server: TritonServer, model: str, requests: int, **pace: Any) -> Counter[int]:
+    with server.count_batches(model) as formed:
+        all_succeeded(run_load(server.endpoint(model), [_ROW] * requests, **pace))
+    return formed
+
+
+def _listed(formed: Counter[int]) -> list[int]:
+    return sorted(formed.elements(), reverse=True)

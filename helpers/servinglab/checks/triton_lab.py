@@ -1,0 +1,53 @@
+"""What the checks of the Triton labs share: a repository of their own, and a learner's config."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+from servinglab.checks.outcome import Wrong, attempted
+from servinglab.errors import BadInputError, ServinglabError
+from servinglab.i18n import _
+from servinglab.models.config import check_config
+from servinglab.models.repository import write_config
+from servinglab.servers.triton import TritonServer, start_triton
+
+ONE_INSTANCE = "instance_group [ { count: 1 } ]\n"
+
+_repositories: weakref.WeakKeyDictionary[TritonServer, Path] = weakref.WeakKeyDictionary()
+
+
+def start_empty() -> TritonServer:
+    """The checks empty model folders freely, so the repository is a temporary one."""
+    folder = Path(tempfile.mkdtemp(prefix="servinglab-lab-"))
+    flags = ["--model-repository", str(folder), "--model-control-mode", "explicit"]
+    server = start_triton(["tritonserver", *flags])
+    _repositories[server] = folder
+    weakref.finalize(server, shutil.rmtree, folder, ignore_errors=True)
+    return server
+
+
+def folder_of(server: TritonServer, model: str) -> Path:
+    if server not in _repositories:
+        raise BadInputError(_("This check needs the server from the lab's start cell."))
+    return _repositories[server] / model
+
+
+def deploy(server: TritonServer, model: str, config: str) -> None:
+    write_config(folder_of(server, model), config)
+    server.load(model)
+
+
+def deploy_answer(server: TritonServer, model: str, answer: Any, given: str = "") -> Any:
+    """Load a learner's config, or their addition to the `given` one. Returns it parsed."""
+    if not isinstance(attempted(answer), str):
+        raise Wrong(_("A config is text, not {kind}.", kind=type(answer).__name__))
+    text = f"{answer}\n{given}"  # Theirs first, so that a mistake's line number is their own.
+    folder = folder_of(server, model)
+    try:
+        check_config(text)
+        deploy(server, model, text)
+    except ServinglabError as error:
+        raise Wrong(str(error).replace(f"{folder.parent}/", "")) from error
+    return check_config(text)
