@@ -42,6 +42,13 @@ def test_an_unfit_machine_is_refused_first(module, name, value, message, monkeyp
     assert not private_home.exists()
 
 
+def test_triton_is_refused_on_a_system_too_old_for_its_wheel(private_home, monkeypatch):
+    monkeypatch.setattr(hardware, "glibc_version", lambda: (2, 34))
+    with pytest.raises(SetupError, match=r"glibc 2\.35"):
+        install.ensure_triton()
+    assert not private_home.exists()
+
+
 def test_no_network_is_named_before_the_long_work(private_home, tmp_path):
     closed = f"http://127.0.0.1:{free_port()}"
     done = servinglab("run", "00", HF_HUB_CACHE=tmp_path / "models", HF_ENDPOINT=closed)
@@ -86,7 +93,7 @@ def test_an_interrupted_install_resumes_and_repairs(monkeypatch):
     assert steps.Plan(CPU).pending() == []
 
 
-@pytest.mark.parametrize("name", ["bootstrap", "cpu", "gpu"])
+@pytest.mark.parametrize("name", ["bootstrap", "cpu", "gpu", "triton"])
 def test_every_requirement_is_pinned_with_a_hash(name):
     text = (ROOT / f"requirements/{name}.txt").read_text()
     entries = re.findall(r"^\w.*(?:\n +--hash.*)*", text, re.MULTILINE)

@@ -134,7 +134,7 @@ check.roll_out(roll_out, server)
 
 # %% end [markdown]
 """
-So far each request has had an execution to itself. In the next chapter they share.
+So far requests have come one at a time. In the next chapter they share an execution.
 """
 
 # %% stop

@@ -182,7 +182,8 @@ the same server from NVIDIA's Python wheel, which lacks the native backends, so 
 two small ones written in Python. **The repository is the same for both.**
 
 Triton opens three ports: HTTP, gRPC and metrics, normally 8000 to 8002. Left alone, it opens them
-on every network interface, with no authentication. The added flags keep them on this machine.
+on every network interface, with no authentication. `start_triton` adds flags to keep them on this
+machine.
 
 The log lists the backends in use, and the file behind each. A native one ends in `.so`. They are
 found in `--backend-directory`, which in the container is `/opt/tritonserver/backends`.
@@ -283,12 +284,13 @@ stop the next start, so we put the good one back.
 
 ## Two pretrained models beside it
 
-ResNet-18 names what is in a photograph. Ours ship with scikit-image.
+ResNet-18 names what is in a photograph, and we give it three that ship with scikit-image.
 `export_onnx` makes the same call that we made above, then
 tries the file at other batch sizes.
 
 An ONNX file knows its own tensors, so the config may leave them out. Triton *auto-completes* them,
-unless it was started with `--disable-auto-complete-config`. TorchScript has no such help.
+unless it was started with `--disable-auto-complete-config`. TorchScript has no such help. The empty
+`dynamic_batching` block is the subject of the next chapter.
 """
 
 # %% photos
@@ -321,7 +323,7 @@ plots.gallery(photos, [imagenet.meta["categories"][index] for index in best])
 
 # %% text-text [markdown]
 """
-The third photograph shows a rocket. The eager model gets it wrong too: agreement proves the
+The third answer is wrong: that is a rocket. The eager model makes the same mistake, so agreement proves the
 serving, and not the model. (The photographs are by Stefan van der Walt, Rachel Michetti and SpaceX,
 and are in the public domain.)
 
@@ -394,8 +396,8 @@ print("reloaded:  ", serving())
 
 # %% policy-text [markdown]
 """
-Triton notices nothing until it is told to load, unless it runs in `poll` mode. Then, by default, it
-keeps only the highest version. A `version_policy` keeps both, so that a client can choose. A
+Triton notices nothing until it is told to load, unless it runs in `poll` mode. A reload, by
+default, keeps only the highest version. A `version_policy` keeps both, so that a client can choose. A
 request that names no version gets the highest.
 """
 

@@ -29,8 +29,8 @@ QUICK = False
 
 # %% models-text [markdown]
 """
-Grey is waiting, and colour is running. Together, A to D are all done much sooner, while E waits for
-company that never comes. The bet pays only if a batch of four costs much less than four single runs, and
+Grey is waiting, and colour is running. A finishes a little later, but the last of the four much
+sooner. E waits for company that never comes. The bet pays only if a batch of four costs much less than four single runs, and
 that depends on the model.
 
 ## Which model gains?
@@ -153,7 +153,7 @@ slowest_ms
   requests that arrive while it is busy. Run the cell again, and the sizes may change.
 - **delay** waits up to 100,000 microseconds, which is 100 ms. A full batch leaves at once. The
   leftovers cannot fill one, so they wait out the whole delay: look at the slowest request.
-- **preferred** also leaves as soon as it can make a listed size. Most models are better without the
+- **preferred** also sends a batch as soon as it has a listed size. Most models are better without the
   list. It is meant for engines that are tuned to particular sizes, such as TensorRT's.
 
 ## One user, and sixteen
@@ -316,7 +316,7 @@ print(f"difference from eager: {server.compare('wide', eager['wide'], one):.1e}"
 # %% gpu-text [markdown]
 """
 Its times are in microseconds, and it splits them up. At 16 users, compare `Server Queue` between
-the two configs: that is the waiting that batching removed.
+the two configs: the difference is the waiting that batching removed.
 
 Expect the two tools to agree on the winner, and not to the digit. Ours is written in Python, and
 takes more of the cores that it shares with the server. `perf_analyzer` sends random data and does

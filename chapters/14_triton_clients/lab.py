@@ -97,7 +97,7 @@ check.together(ask_all, server)
 ## 4. Shed load
 
 Twenty requests arrive together. The model takes them one at a time, for 0.25 s each, so the last
-would wait five seconds. Make the server answer between three and six of them, and refuse all the
+would be answered after five seconds. Make the server answer between three and six of them, and refuse all the
 others **at once**, so that their callers can try elsewhere.
 
 Return the block to add to its config. The check supplies the rest, with a `max_batch_size` of 1.

@@ -106,7 +106,7 @@ plots.panels(latency, "p50_ms")
 """
 The two binary forms move the same bytes. JSON must print every number and parse it again, and that
 work grows with the tensor. Judge each gap against your model's own time: a fraction of a
-millisecond is nothing beside a model that takes 20.
+millisecond is nothing beside a model that takes 20 ms.
 
 These times are over loopback. On a real network, the larger body costs more again.
 
@@ -173,10 +173,13 @@ The two errors are identical, so the client cannot tell you which cause you have
 We make one more call to each model, with time to finish, and read where that time went.
 """
 
+# %% patient
+for model in ["slow", "mean"]:
+    client.infer(model, [x], client_timeout=30)
+
 # %% split
 split = {}
 for model in ["slow", "mean"]:
-    client.infer(model, [x], client_timeout=30)
     stats = client.get_inference_statistics(model).model_stats[0].inference_stats
     stages = {"queue_ms": stats.queue, "model_ms": stats.compute_infer}
     split[model] = {name: stage.ns / stage.count / 1e6 for name, stage in stages.items()}
@@ -209,14 +212,14 @@ print("timeout:  ", attempt(client, "slow", client_timeout=0.4, timeout=30_000_0
 # %% cure-text [markdown]
 """
 Keepalive finds dead connections, and leaves the deadline alone. `timeout` is a limit on queueing,
-in **microseconds**, that the server applies only if its config has `allow_timeout_override`. The
-deadline is `client_timeout`, in **seconds**.
+in **microseconds**. It can only shorten a limit that the server's config already has, and only
+with `allow_timeout_override`. The deadline is `client_timeout`, in **seconds**.
 
 The cures follow from the causes. A slow model needs a longer deadline, or to be made faster. A
 queue needs a shorter delay, or more capacity.
 """
 
-# %% cure tags=["nbval-check-output"]
+# %% cure
 deploy("mean", onnx + "dynamic_batching {}")
 server.compare("slow", Mean().eval(), {"x": arrays["digit"]})
 print("slow, longer deadline:", attempt(client, "slow", client_timeout=30))
@@ -238,8 +241,8 @@ print("executions:", executions.total())
 
 # %% queue-text [markdown]
 """
-Any execution beyond the first is work for a caller who had already left, and the patient caller
-queued behind it. Under overload this feeds on itself, and retries make it worse.
+Only one execution was needed. Any others were for callers who had already left, and the patient caller
+queued behind them. Under overload this feeds on itself, and retries make it worse.
 
 So let the server refuse. A *queue policy* in the dynamic batcher drops a request that has waited too
 long, and `max_queue_size` turns one away at once when the queue is full. Here six requests arrive

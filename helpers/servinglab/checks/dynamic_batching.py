@@ -123,7 +123,9 @@ def gather(settings: str, server: TritonServer) -> str:
     if not parsed.HasField("dynamic_batching"):
         raise Wrong(_("Without a `dynamic_batching` block, no requests are merged."))
     if (delay := parsed.dynamic_batching.max_queue_delay_microseconds) > LONGEST_DELAY:
-        raise Wrong(_("A lone request would wait {seconds:g} s. Allow 1 s.", seconds=delay / 1e6))
+        raise Wrong(
+            _("A lone request would wait {seconds:g} s. The limit is 1 s.", seconds=delay / 1e6)
+        )
     formed = _formed(server, "wide", BURST, arrivals=[GAP_SECONDS * n for n in range(BURST)])
     saw = _("The batch sizes were {sizes}.", sizes=_listed(formed))
     if formed == {BURST: 1}:

@@ -80,7 +80,7 @@ def describe(config: str, server: TritonServer) -> str:
     if not (parsed.input and parsed.output):
         raise Wrong(_("Auto-completion would do, but this time list the tensors yourself."))
     if parsed.max_batch_size != 4:
-        raise Wrong(_("`max_batch_size` is {size}. Allow four rows.", size=parsed.max_batch_size))
+        raise Wrong(_("`max_batch_size` is {size}. It should be 4.", size=parsed.max_batch_size))
     for rows, length in ((1, 5), (4, 12)):
         try:
             server.compare("topics", _topics(), _tokens(rows, length))

@@ -91,4 +91,6 @@ def deadline_diagram(figure: Figure) -> str:
     arrow(axes, (5.6, 4.4), (10.8, 4.4), style="|-|", colour=RED)
     label(axes, (8.2, 5.3), "default_timeout_microseconds", **_CODE)
     label(axes, (8.2, 6.05), _("The server's limit on queueing, in microseconds"))
-    return _("A client's deadline covers the whole call. A server's timeout covers only its queue.")
+    return _(
+        "A client's deadline runs from sending to the reply. A server's timeout covers its queue."
+    )

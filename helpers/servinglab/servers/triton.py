@@ -22,7 +22,7 @@ from servinglab.models.repository import problem_in
 from servinglab.servers.handle import Server
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
-from servinglab.servers.triton_command import TritonCommand
+from servinglab.servers.triton_command import TritonCommand, require_model_name
 from servinglab.servers.triton_tools import pull_image
 
 MODEL_SECONDS = 600  # to load, to unload, or to answer
@@ -47,7 +47,7 @@ class TritonServer(Server):
 
     def load(self, model: str) -> None:
         """Load or reload a model. Unlike Triton's own reply, a failure here names its cause."""
-        folder = _folder_of(model, self._repositories)
+        folder = _folder_of(require_model_name(model), self._repositories)
         config.refuse_folder_as_config(folder / config.FILE_NAME)  # It would crash the server.
         logged = len(self._own().log())
         try:
@@ -225,10 +225,8 @@ def _folder_of(model: str, repositories: Sequence[Path]) -> Path:
 
 
 def _route(model: str, version: int | str = "") -> str:
-    if not isinstance(model, str) or model in ("", ".", "..") or "/" in model:
-        raise BadInputError(_("A model's name is that of its folder, not {name!r}.", name=model))
     suffix = "" if version == "" else f"/versions/{quote(str(version), safe='')}"
-    return f"models/{quote(model)}{suffix}"
+    return f"models/{quote(require_model_name(model))}{suffix}"
 
 
 def _refuse_misfit(arrays: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:

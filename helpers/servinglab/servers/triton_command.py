@@ -4,6 +4,7 @@ import argparse
 import csv
 import io
 import os
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from servinglab.machine.docker import triton_image
 from servinglab.machine.profiles import profile
 from servinglab.servers.ports import LOOPBACK, port_number
 
+SHARED_MEMORY = "/dev/shm"
 SERVICES = ("http", "grpc", "metrics")
 # The flags that decide where Triton listens, and the values that they may have.
 _LISTENING = {
@@ -52,21 +54,28 @@ class TritonCommand:
         for folder in self.repositories:
             if not folder.is_dir():
                 raise BadInputError(_("There is no folder {folder}.", folder=folder))
+            for model in folder.glob("[!.]*/"):
+                require_model_name(model.name)
         self._flags = {name.replace("_", "-"): value for name, value in vars(known).items()}
         self._refuse_other_listeners()
         given = {service: self._flags[f"{service}-port"] for service in SERVICES}
         self.wanted_ports = {s: None if n is None else port_number(n) for s, n in given.items()}
 
     def from_wheel(self, plan: TritonPlan, ports: Mapping[str, int]) -> Launch:
-        flags = self._completed(list(map(str, self.repositories)), LOOPBACK, ports)
         # A killed Python backend leaves its shared memory behind, so ours is named for clean-up.
-        regions = f"{_unique_name()}-"
-        setup = ["--backend-directory", str(plan.server_folder / "backends")]
-        setup += ["--backend-config", f"shm-region-prefix-name={regions}"]
+        prefix = f"{_unique_name()}-"
+        folders = [plan.server_folder / "backends", *self.repositories]
+        backends, *repositories = (
+            _plain_path(folder, f"{prefix}link{index}") for index, folder in enumerate(folders)
+        )
         return Launch(
-            [str(plan.server_folder / "bin/tritonserver"), *setup, *flags],
-            shown_as=["tritonserver", *flags],
-            cleanup=["find", "/dev/shm", "-maxdepth", "1", "-name", f"{regions}*", "-delete"],
+            [
+                *(str(plan.server_folder / "bin/tritonserver"), "--backend-directory", backends),
+                *("--backend-config", f"shm-region-prefix-name={prefix}"),
+                *self._completed(repositories, LOOPBACK, ports),
+            ],
+            shown_as=["tritonserver", *self._completed(self.repositories, LOOPBACK, ports)],
+            cleanup=["find", SHARED_MEMORY, "-maxdepth", "1", "-name", f"{prefix}*", "-delete"],
             env={
                 "LD_LIBRARY_PATH": str(plan.prefix / "lib"),
                 # The backend takes its packages from the first Python on the path.
@@ -87,8 +96,10 @@ class TritonCommand:
         options = [word for n in ports.values() for word in ("--publish", f"{LOOPBACK}:{n}:{n}")]
         return container(["tritonserver", *flags], mounts, options, writable=False)
 
-    def _completed(self, folders: list[str], address: str, ports: Mapping[str, int]) -> list[str]:
-        flags = [word for folder in folders for word in ("--model-repository", folder)]
+    def _completed(
+        self, folders: Sequence[str | Path], address: str, ports: Mapping[str, int]
+    ) -> list[str]:
+        flags = [word for folder in folders for word in ("--model-repository", str(folder))]
         flags += self._others
         for service, port in ports.items():
             flags += [f"--{service}-address", address, f"--{service}-port", str(port)]
@@ -104,6 +115,27 @@ class TritonCommand:
                         flag=flag,
                     )
                 )
+
+
+def require_model_name(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+        raise BadInputError(
+            _(
+                "A model's name is that of its folder, made of letters, digits, `_`, `-` and `.`. "
+                "This one is {name!r}.",
+                name=name,
+            )
+        )
+    return name
+
+
+def _plain_path(folder: Path, link_name: str) -> str:
+    """The Python backend gives paths to a shell unquoted, and hangs when one has a space."""
+    if re.fullmatch(r"[\w./-]+", str(folder)):
+        return str(folder)
+    link = Path(SHARED_MEMORY, link_name)
+    link.symlink_to(folder.absolute())
+    return str(link)
 
 
 def container(

@@ -1,0 +1,139 @@
+"""How Triton is launched, and that nothing outlives it. No container is ever run here."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from servinglab import BadInputError, ServerError, needs_container, start_triton, write_config
+from servinglab.book.chapters import select
+from servinglab.book.execute import load, skipped_cells
+from servinglab.environment.install import ensure_triton
+from servinglab.machine import docker
+from servinglab.paths import PACKAGE
+from servinglab.servers.ports import Port
+from servinglab.servers.triton_command import TritonCommand
+from support import all_gone, eventually, free_port
+
+PORTS = {"http": 1, "grpc": 2, "metrics": 3}
+OWNER = """
+import sys, servinglab
+server = servinglab.start_triton(["tritonserver", "--model-repository", sys.argv[1]], quiet=True)
+print("ready", flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--http-address 0.0.0.0", "--http-address"),
+        ("--grpc-addr=0.0.0.0", "--grpc-address"),
+        ("--allow-sagemaker true", "--allow-sagemaker"),
+        ("--allow-http false", "--allow-http"),
+        ("--metrics-port 99999", "A port is"),
+        ("--http-port", "Cannot read the command"),
+        ("--model-repo missing", "no folder missing"),
+    ],
+)
+def test_a_bad_command_is_refused(flags, message, tmp_path):
+    with pytest.raises(BadInputError, match=message):
+        TritonCommand(["tritonserver", f"--model-repository={tmp_path}", *flags.split()])
+
+
+def test_a_model_folder_whose_name_would_reach_a_shell_is_refused(tmp_path):
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    (tmp_path / "숫자-v1.0").mkdir()
+    TritonCommand(["tritonserver", f"--model-repository={tmp_path}"])
+    (tmp_path / "digits (copy)").mkdir()
+    with pytest.raises(BadInputError, match=r"This one is 'digits \(copy\)'"):
+        TritonCommand(["tritonserver", f"--model-repository={tmp_path}"])
+
+
+def test_a_taken_port_is_named_and_the_others_are_given_back(tmp_path):
+    taken, free = Port(), free_port()
+    flags = f"--http-port {free} --grpc-port {taken.number}"
+    with pytest.raises(ServerError, match="Leave out `--grpc-port`"):
+        start_triton(f"tritonserver --model-repository {tmp_path} {flags}")
+    taken.release()
+    Port(free).release()
+
+
+@pytest.mark.parametrize("victim", ["owner", "server and backend"])
+def test_no_process_or_shared_memory_is_left_after_kill_9(victim, tmp_path):
+    ensure_triton()
+    tensors = [("input", "seconds"), ("output", "slept")]
+    ports = [f'{side} {{ name: "{name}" data_type: TYPE_FP32 dims: 1 }}' for side, name in tensors]
+    write_config(tmp_path / "sleepy", f'backend: "python" {" ".join(ports)}')
+    (tmp_path / "sleepy/1").mkdir()
+    shutil.copy(PACKAGE / "apps/sleepy_model.py", tmp_path / "sleepy/1/model.py")
+    command = [sys.executable, "-c", OWNER, tmp_path]
+    env = os.environ | {"SERVINGLAB_TRITON": "wheel", "PYTHONPATH": str(PACKAGE.parent)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as owner:
+        assert owner.stdout.readline() == b"ready\n"
+        family = psutil.Process(owner.pid).children(recursive=True)
+        tritons = [process for process in family if process.name().startswith("triton")]
+        mapped = {area.path for process in tritons for area in process.memory_maps()}
+        regions = [Path(path) for path in mapped if path.startswith("/dev/shm/")]
+        assert regions
+        for process in [owner] if victim == "owner" else reversed(tritons):
+            process.send_signal(signal.SIGKILL)
+        assert eventually(lambda: all_gone(family) and not any(map(Path.exists, regions)))
+        owner.kill()
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "gpu")
+    folder = tmp_path / 'a,b:"c" $(d)'
+    folder.mkdir()
+    command = TritonCommand(["tritonserver", "--model-repository", str(folder), "--log-verbose=1"])
+    return command.in_container(PORTS)
+
+
+def test_the_container_mounts_the_repository_and_is_published_on_loopback(launch):
+    def values(flag):
+        return [launch.command[at + 1] for at, word in enumerate(launch.command) if word == flag]
+
+    assert values("--publish") == ["127.0.0.1:1:1", "127.0.0.1:2:2", "127.0.0.1:3:3"]
+    assert values("--gpus") == ["all"]
+    assert values("--mount")[0].endswith('/a,b:""c"" $(d)",target=/models,readonly')
+    assert values("--model-repository") == ["/models"]
+    assert "--log-verbose=1" in launch.command[launch.command.index(docker.IMAGE) :]
+    assert launch.cleanup == ["docker", "rm", "--force", *values("--name")]
+
+
+@pytest.mark.skipif(not shutil.which("docker"), reason="needs Docker's client")
+def test_dockers_client_accepts_the_flags(launch, tmp_path):
+    """It parses them before it looks for an engine, and it is given none."""
+    nowhere = {"PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    nowhere["DOCKER_CONFIG"] = str(tmp_path)
+    said = subprocess.run(launch.command, env=nowhere, capture_output=True, text=True).stderr
+    assert f"{tmp_path}/none" in said
+    assert "invalid argument" not in said
+
+
+@pytest.mark.parametrize(
+    ("profile", "has_docker", "chosen", "runs"),
+    [
+        ("cpu", True, "", False),
+        ("cpu", True, "container", False),
+        ("gpu", False, "", False),
+        ("gpu", True, "wheel", False),
+        ("gpu", True, "", True),
+    ],
+)
+def test_container_cells_are_counted_as_skipped_unless_they_run(
+    profile, has_docker, chosen, runs, monkeypatch
+):
+    monkeypatch.setenv("SERVINGLAB_PROFILE", profile)
+    monkeypatch.setenv("SERVINGLAB_TRITON", chosen)
+    monkeypatch.setattr(docker, "_docker_has_gpus", lambda: has_docker)
+    skipped = skipped_cells(load(select(["14"])[0], "lesson", "en"))
+    assert needs_container() == runs
+    assert [cell.id for cell in skipped] == ([] if runs else ["tensorrt"])
