@@ -2,6 +2,7 @@ import ast
 
 import servinglab
 from servinglab.paths import PACKAGE
+from support import ROOT
 
 # Imports point down this list, or stay within one room.
 LAYERS = [
@@ -30,7 +31,7 @@ def test_imports_point_one_way():
 
 
 def test_every_public_name_loads_and_is_documented():
-    manual = (PACKAGE.parent.parent / "docs/helpers.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("helpers", "triton"))
     for name in servinglab.__all__:
         assert getattr(servinglab, name).__doc__
         assert f"`{name}" in manual

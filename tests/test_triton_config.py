@@ -64,10 +64,11 @@ def test_files_that_triton_reads_give_the_same_config(saved, tmp_path):
         (codecs.BOM_UTF8 + CONFIG.encode(), "line 1: .*byte-order mark"),
         (CONFIG.encode("utf-16"), "UTF-16"),
         (CONFIG.encode("utf-16-le"), "UTF-16"),
+        (f"# digits\n{CONFIG}".replace("\n", "\r").encode(), "lone CR"),
         (b"#" * 2**21, "larger than 1 MiB"),
         (f'{CONFIG}name: "other"'.encode(), "line 6: `name` must equal the folder's name"),
     ],
-    ids=["bom", "utf-16", "utf-16-le", "huge", "name"],
+    ids=["bom", "utf-16", "utf-16-le", "cr", "huge", "name"],
 )
 def test_files_that_triton_refuses_have_the_cause_named(saved, cause, tmp_path):
     (tmp_path / "config.pbtxt").write_bytes(saved)

@@ -91,8 +91,8 @@ is a handy way to time a batch.
 cost = pd.DataFrame(index=pd.Index([1, 4, 16], name="rows"), columns=list(eager), dtype=float)
 for name in eager:
     for count in cost.index:
-        requests = [{"x": rows[name][:count]}] * (5 if QUICK else 20)
-        results = run_load(server.endpoint(name), requests, concurrency=1, warmup=requests[:2])
+        requests = [{"x": rows[name][:count]}] * (5 if QUICK else 200 // (2 + count))
+        results = run_load(server.endpoint(name), requests, concurrency=1, warmup=requests[::2])
         cost.loc[count, name] = 1000 * summarize(results).latency_p50
 plots.panels(cost, "p50_ms")
 
@@ -164,8 +164,9 @@ comes back. It reports the mean size of the batches as well as the speed.
 
 
 # %% measure
-def measure(users: int, rounds: int = 8 if QUICK else 20) -> dict:
-    run_load(target, [one] * 2 * users, concurrency=users, progress=False)
+def measure(users: int, seconds: float = 0.6) -> dict:
+    warmup = summarize(run_load(target, [one] * 3 * users, concurrency=users, progress=False))
+    rounds = 8 if QUICK else max(10, round(seconds * warmup.requests_per_s / users))
     with server.count_batches("wide") as sizes:
         summary = summarize(run_load(target, [one] * users * rounds, concurrency=users))
     speed = {"requests_per_s": summary.requests_per_s, "p95_ms": 1000 * summary.latency_p95}
@@ -227,7 +228,7 @@ sweep = pd.DataFrame(points)
 # %% explore
 from servinglab import widgets
 
-budget_ms = 6 * cost.loc[1, "wide"]
+budget_ms = 6 * 1000 / baseline.requests_per_s[0]
 widgets.batching_sweep(sweep, baseline, budget_ms)
 
 # %% explore-text [markdown]
@@ -245,7 +246,8 @@ time:
 ## Choose, then confirm
 
 Traffic varies, so a config must keep the budget at every load up to 16 users. Among those that do,
-we take the highest throughput at 16.
+we take the highest throughput at 16. Short runs are noisy, and a second instance doubles the memory,
+so its `merit` is marked down: it has to win by a quarter.
 """
 
 # %% choose
@@ -254,7 +256,8 @@ ranking = expected.groupby(["max_batch_size", "delay_ms", "instances"]).agg(
     worst_p95_ms=("p95_ms", "max"), at_16=("requests_per_s", "last"), failed=("failed", "sum")
 )
 ranking["fits"] = (ranking.worst_p95_ms <= budget_ms) & (ranking.failed == 0)
-ranking = ranking.sort_values(["fits", "at_16"], ascending=False)
+ranking["merit"] = ranking.at_16 / 1.25 ** (ranking.index.get_level_values("instances") - 1)
+ranking = ranking.sort_values(["fits", "merit"], ascending=False)
 print(f"budget: {budget_ms:.1f} ms")
 ranking.head(5).round(1)
 
@@ -272,7 +275,7 @@ pair = {"unbatched": "", "tuned": delay(delay_ms)}
 runs = []
 for name in list(pair) * (1 if QUICK else 3):
     deploy("wide", size, pair[name], instances)
-    runs.append({"config": name} | measure(16))
+    runs.append({"config": name} | measure(16, seconds=2))
 medians = pd.DataFrame(runs).groupby("config").median()
 medians.round(1)
 

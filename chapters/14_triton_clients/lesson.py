@@ -441,13 +441,15 @@ Many tutorials show an `optimization` block with fields that do not exist. The s
 and needs no GPU.
 """
 
-# %% optimization tags=["nbval-check-output"]
+# %% optimization
 from servinglab import BadInputError, check_config
 
 try:
     check_config("optimization { input_parallelism: 4 }")
 except BadInputError as error:
     print(error)
+
+# %% optimization-fields tags=["nbval-check-output"]
 print(*check_config("").optimization.DESCRIPTOR.fields_by_name, sep="\n")
 
 # %% stop

@@ -54,7 +54,8 @@ def digit_classifier(hidden: Sequence[int] = (256, 128), *, epochs: int = 5) -> 
     optimizer = torch.optim.Adam(model.parameters())
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        for _epoch in range(epochs):
+        for epoch in range(epochs):
+            optimizer.param_groups[0]["lr"] = 0.001 * (1 - epoch / epochs) ** 2
             for rows in torch.randperm(len(labels)).split(64):
                 optimizer.zero_grad()
                 nn.functional.cross_entropy(model(pixels[rows]), labels[rows]).backward()

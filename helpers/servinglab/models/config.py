@@ -53,6 +53,9 @@ def parse(text: str, origin: str = FILE_NAME, model: str = "") -> Any:
     # Python's parser takes a no-break space for a space. Triton's does not.
     if odd := re.search(r"[^\t-\r -~]", bare):
         raise mistake(line_at(odd.start()), _odd_character(odd[0]))
+    if hiding := re.search(r"#[^\r\n]*\r+[^\r\n]", text):
+        problem = _("A lone CR does not end a comment. Save the file with LF or CRLF line ends.")
+        raise mistake(line_at(hiding.start()), problem)
     config = model_config_pb2.ModelConfig()
     try:
         text_format.Parse(text, config)

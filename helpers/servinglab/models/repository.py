@@ -15,7 +15,7 @@ def write_config(model_folder: str | os.PathLike[str], text: str) -> None:
     if not isinstance(text, str):
         raise BadInputError(_("A config is text, not {kind}.", kind=type(text).__name__))
     path = Path(model_folder, config.FILE_NAME)
-    clean = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    clean = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     config.parse(clean, str(path), path.absolute().parent.name)
     config.refuse_folder_as_config(path)
     save(path, clean)
