@@ -168,7 +168,8 @@ def measure(users: int, seconds: float = 0.6) -> dict:
     warmup = summarize(run_load(target, [one] * 3 * users, concurrency=users, progress=False))
     rounds = 8 if QUICK else max(10, round(seconds * warmup.requests_per_s / users))
     with server.count_batches("wide") as sizes:
-        summary = summarize(run_load(target, [one] * users * rounds, concurrency=users))
+        results = run_load(target, [one] * users * rounds, concurrency=users, progress=False)
+    summary = summarize(results)
     speed = {"requests_per_s": summary.requests_per_s, "p95_ms": 1000 * summary.latency_p95}
     batch = summary.succeeded / sizes.total()
     return {"users": users, **speed, "mean_batch": batch, "failed": summary.failed}
@@ -220,6 +221,7 @@ from itertools import product
 grid = [[16], [0, 5], [1, 2]] if QUICK else [[4, 8, 16], [0, 5, 40], [1, 2]]
 points = []
 for size, delay_ms, instances in product(*grid):
+    print((size, delay_ms, instances), end=" ")
     deploy("wide", size, delay(delay_ms), instances)
     settings = {"max_batch_size": size, "delay_ms": delay_ms, "instances": instances}
     points += [settings | measure(users) for users in USERS]
