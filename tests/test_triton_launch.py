@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -16,6 +17,7 @@ from servinglab.book.execute import load, skipped_cells
 from servinglab.environment.install import ensure_triton
 from servinglab.machine import docker
 from servinglab.paths import PACKAGE
+from servinglab.servers import triton, triton_command
 from servinglab.servers.ports import Port
 from servinglab.servers.triton_command import TritonCommand
 from support import all_gone, eventually, free_port
@@ -46,13 +48,41 @@ def test_a_bad_command_is_refused(flags, message, tmp_path):
         TritonCommand(["tritonserver", f"--model-repository={tmp_path}", *flags.split()])
 
 
-def test_a_model_folder_whose_name_would_reach_a_shell_is_refused(tmp_path):
+def add_sleepy_model(repository):
+    tensors = [("input", "seconds"), ("output", "slept")]
+    ports = [f'{side} {{ name: "{name}" data_type: TYPE_FP32 dims: 1 }}' for side, name in tensors]
+    write_config(repository / "sleepy", f'backend: "python" {" ".join(ports)}')
+    (repository / "sleepy/1").mkdir()
+    shutil.copy(PACKAGE / "apps/sleepy_model.py", repository / "sleepy/1/model.py")
+    return ["tritonserver", "--model-repository", repository]
+
+
+@pytest.mark.parametrize("name", ["digits (copy)", "a;b", "숫자"])
+def test_a_model_name_that_triton_cannot_handle_is_refused(name, tmp_path):
     (tmp_path / ".ipynb_checkpoints").mkdir()
-    (tmp_path / "숫자-v1.0").mkdir()
+    (tmp_path / "digits-v1.0").mkdir()
     TritonCommand(["tritonserver", f"--model-repository={tmp_path}"])
-    (tmp_path / "digits (copy)").mkdir()
-    with pytest.raises(BadInputError, match=r"This one is 'digits \(copy\)'"):
+    (tmp_path / name).mkdir()
+    with pytest.raises(BadInputError) as raised:
         TritonCommand(["tritonserver", f"--model-repository={tmp_path}"])
+    assert repr(name) in str(raised.value)
+
+
+def test_it_runs_from_a_home_with_a_space_and_hangul(tmp_path, monkeypatch):
+    plan = ensure_triton()
+    (tmp_path / "내 home").symlink_to(plan.prefix)
+    plan.prefix = tmp_path / "내 home"
+    monkeypatch.setattr(triton, "ensure_triton", lambda: plan)
+    with start_triton(add_sleepy_model(tmp_path / "모델"), timeout=120) as server:
+        assert list(server.infer("sleepy", {"seconds": np.zeros(1, "float32")})["slept"]) == [0]
+
+
+def test_a_backend_that_crashes_fails_the_start_and_does_not_hang_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVINGLAB_TRITON", "wheel")
+    ensure_triton()
+    monkeypatch.setattr(triton_command, "_plain_path", lambda folder, name: str(folder))
+    with pytest.raises(ServerError, match="crashed as it started"):
+        start_triton(add_sleepy_model(tmp_path / "two words"), timeout=120)
 
 
 def test_a_taken_port_is_named_and_the_others_are_given_back(tmp_path):
@@ -67,11 +97,7 @@ def test_a_taken_port_is_named_and_the_others_are_given_back(tmp_path):
 @pytest.mark.parametrize("victim", ["owner", "server and backend"])
 def test_no_process_or_shared_memory_is_left_after_kill_9(victim, tmp_path):
     ensure_triton()
-    tensors = [("input", "seconds"), ("output", "slept")]
-    ports = [f'{side} {{ name: "{name}" data_type: TYPE_FP32 dims: 1 }}' for side, name in tensors]
-    write_config(tmp_path / "sleepy", f'backend: "python" {" ".join(ports)}')
-    (tmp_path / "sleepy/1").mkdir()
-    shutil.copy(PACKAGE / "apps/sleepy_model.py", tmp_path / "sleepy/1/model.py")
+    add_sleepy_model(tmp_path)
     command = [sys.executable, "-c", OWNER, tmp_path]
     env = os.environ | {"SERVINGLAB_TRITON": "wheel", "PYTHONPATH": str(PACKAGE.parent)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as owner:

@@ -39,6 +39,15 @@ def explain_start(log: str, status: int) -> str:
     return explain(log.replace(_HARMLESS, ""), status)
 
 
+def backend_crash(log: str) -> str:
+    """Triton does not notice this crash, and would wait for the backend for ever."""
+    found = re.search(r"terminate called.*(\n.*what.*)?|\w+_backend_stub: error.*", log)
+    if not found:
+        return ""
+    headline = _("The process of Triton's Python backend crashed as it started.")
+    return f"{headline}\n> {' '.join(found[0].split())[:LONGEST_EVIDENCE]}"
+
+
 def _advice(reason: str) -> str:
     if "no GPUs are available" in reason:
         return _("This server has no GPU. Use `KIND_CPU`, or leave `kind` out.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from servinglab.diagnose.triton import explain_load, explain_start, load_failures
+from servinglab.diagnose.triton import backend_crash, explain_load, explain_start, load_failures
 from servinglab.display import Output, card, show
 from servinglab.environment.install import ensure_triton
 from servinglab.errors import BadInputError, ServerError
@@ -123,6 +123,13 @@ class TritonServer(Server):
         yield formed
         formed.update(dict(sorted((self._batches(model) - before).items())))
 
+    def _started(self) -> bool:
+        process = self._own()
+        if process.running and (crash := backend_crash(process.log())):
+            raise ServerError(f"{crash}\n{process.log_path}", cause=crash)
+        # Metrics is the last of the three services to start.
+        return self._answers("/metrics", root=self._metrics_url)
+
     def _batches(self, model: str) -> Counter[int]:
         # Triton counts a batch just after it has answered, so wait for two readings to agree.
         earlier = None
@@ -178,9 +185,7 @@ def start_triton(
         )
         on_failure.callback(process.stop)
         server = TritonServer(process, numbers, [f.absolute() for f in given.repositories])
-        # Metrics is the last of the three services to start.
-        answers = partial(server._answers, "/metrics", root=server._metrics_url)
-        process.wait_until(answers, timeout=timeout)
+        process.wait_until(server._started, timeout=timeout)
         version = json.loads(server._fetch("/v2"))["version"]
         on_failure.pop_all()
     if not quiet:

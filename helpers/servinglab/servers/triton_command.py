@@ -64,8 +64,8 @@ class TritonCommand:
     def from_wheel(self, plan: TritonPlan, ports: Mapping[str, int]) -> Launch:
         # A killed Python backend leaves its shared memory behind, so ours is named for clean-up.
         prefix = f"{_unique_name()}-"
-        folders = [plan.server_folder / "backends", *self.repositories]
-        backends, *repositories = (
+        folders = [plan.prefix, plan.server_folder / "backends", *self.repositories]
+        python_home, backends, *repositories = (
             _plain_path(folder, f"{prefix}link{index}") for index, folder in enumerate(folders)
         )
         return Launch(
@@ -77,10 +77,10 @@ class TritonCommand:
             shown_as=["tritonserver", *self._completed(self.repositories, LOOPBACK, ports)],
             cleanup=["find", SHARED_MEMORY, "-maxdepth", "1", "-name", f"{prefix}*", "-delete"],
             env={
-                "LD_LIBRARY_PATH": str(plan.prefix / "lib"),
+                "LD_LIBRARY_PATH": f"{python_home}/lib",
                 # The backend takes its packages from the first Python on the path.
-                "PATH": f"{plan.prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-                "PYTHONHOME": str(plan.prefix),
+                "PATH": f"{python_home}/bin{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+                "PYTHONHOME": python_home,
                 "PYTHONPATH": "",
                 "PYTHONNOUSERSITE": "1",
                 "CUDA_VISIBLE_DEVICES": "",  # Or Triton would report GPU instances that use none.
@@ -118,10 +118,10 @@ class TritonCommand:
 
 
 def require_model_name(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise BadInputError(
             _(
-                "A model's name is that of its folder, made of letters, digits, `_`, `-` and `.`. "
+                "A model's name is that of its folder, made of A-Z, a-z, 0-9, `_`, `-` and `.`. "
                 "This one is {name!r}.",
                 name=name,
             )
@@ -130,8 +130,8 @@ def require_model_name(name: object) -> str:
 
 
 def _plain_path(folder: Path, link_name: str) -> str:
-    """The Python backend gives paths to a shell unquoted, and hangs when one has a space."""
-    if re.fullmatch(r"[\w./-]+", str(folder)):
+    """The Python backend gives paths to a shell unquoted, and reads them as ASCII."""
+    if re.fullmatch(r"[\w./-]+", str(folder), re.ASCII):
         return str(folder)
     link = Path(SHARED_MEMORY, link_name)
     link.symlink_to(folder.absolute())
