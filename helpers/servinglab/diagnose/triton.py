@@ -41,7 +41,8 @@ def explain_start(log: str, status: int) -> str:
 
 def backend_crash(log: str) -> str:
     """Triton does not notice this crash, and would wait for the backend for ever."""
-    found = re.search(r"terminate called.*(\n.*what.*)?|\w+_backend_stub: error.*", log)
+    loading = log.partition('"loading: ')[2]  # An earlier crash is the server's own.
+    found = re.search(r"terminate called.*(\n.*what.*)?|\w+_backend_stub: error.*", loading)
     if not found:
         return ""
     headline = _("The process of Triton's Python backend crashed as it started.")
