@@ -10,7 +10,15 @@ import pandas as pd
 from servinglab import examples
 from servinglab.checks.observe import all_succeeded
 from servinglab.checks.outcome import Wrong, call, compare, exercise, number
-from servinglab.checks.triton_lab import ONE_INSTANCE, deploy, deploy_answer, folder_of, start_empty
+from servinglab.checks.triton_lab import (
+    ONE_INSTANCE,
+    deploy,
+    deploy_answer,
+    folder_of,
+    http_client,
+    listed,
+    start_empty,
+)
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.statistics import summarize
@@ -30,10 +38,10 @@ def start(width: int) -> TritonServer:
     """The lab's server. `wide` is for the learner's configs, and the other two keep theirs."""
     server = start_empty()
     model = examples.mlp([784, width, width, 10])
-    export_onnx(model, _ROW, folder_of(server, "wide") / "1/model.onnx")
+    original = folder_of(server, "wide") / "1/model.onnx"
+    export_onnx(model, _ROW, original)
     for name, microseconds in (("patient", 500_000), ("prompt", 0)):
         (folder_of(server, name) / "1").mkdir(parents=True)
-        original = folder_of(server, "wide") / "1/model.onnx"
         (folder_of(server, name) / "1/model.onnx").hardlink_to(original)
         batcher = f"dynamic_batching {{ max_queue_delay_microseconds: {microseconds} }}"
         deploy(server, name, f"{_TENSORS} max_batch_size: 8 {batcher}")
@@ -51,7 +59,7 @@ def executions(function: Callable[[int, int], int], server: TritonServer) -> str
                 "For {requests} requests you said {answer:g}. The batch sizes were {sizes}.",
                 requests=requests,
                 answer=answer,
-                sizes=_listed(formed),
+                sizes=listed(formed),
             )
             if answer < formed.total():
                 raise Wrong(f"{saw} {_('The leftovers need an execution too.')}")
@@ -61,9 +69,7 @@ def executions(function: Callable[[int, int], int], server: TritonServer) -> str
 
 @exercise
 def mean_batch(function: Callable[[Any, Any], float], server: TritonServer) -> str:
-    import tritonclient.http
-
-    with tritonclient.http.InferenceServerClient(server.http_address) as client:
+    with http_client(server) as client:
         _formed(server, "patient", 1, concurrency=1)
         before = client.get_inference_statistics("patient")["model_stats"][0]
         formed = _formed(server, "patient", 19, concurrency=19)
@@ -77,7 +83,7 @@ def mean_batch(function: Callable[[Any, Any], float], server: TritonServer) -> s
     }
     otherwise = _("Divide the growth of `inference_count` by the growth of `execution_count`.")
     compare(number(call(function, before, after)), right, mistakes, otherwise)
-    return _("The batch sizes were {sizes}.", sizes=_listed(formed))
+    return _("The batch sizes were {sizes}.", sizes=listed(formed))
 
 
 @exercise
@@ -127,7 +133,7 @@ def gather(settings: str, server: TritonServer) -> str:
             _("A lone request would wait {seconds:g} s. The limit is 1 s.", seconds=delay / 1e6)
         )
     formed = _formed(server, "wide", BURST, arrivals=[GAP_SECONDS * n for n in range(BURST)])
-    saw = _("The batch sizes were {sizes}.", sizes=_listed(formed))
+    saw = _("The batch sizes were {sizes}.", sizes=listed(formed))
     if formed == {BURST: 1}:
         return saw
     if parsed.max_batch_size < BURST:
@@ -145,7 +151,3 @@ def _formed(server: TritonServer, model: str, requests: int, **pace: Any) -> Cou
     with server.count_batches(model) as formed:
         all_succeeded(run_load(server.endpoint(model), [_ROW] * requests, **pace))
     return formed
-
-
-def _listed(formed: Counter[int]) -> list[int]:
-    return sorted(formed.elements(), reverse=True)

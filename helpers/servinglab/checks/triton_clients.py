@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from servinglab.checks.outcome import Wrong, call, exercise
-from servinglab.checks.triton_lab import ONE_INSTANCE, deploy, deploy_answer, folder_of, start_empty
+from servinglab.checks.triton_lab import (
+    ONE_INSTANCE,
+    deploy,
+    deploy_answer,
+    folder_of,
+    listed,
+    start_empty,
+)
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.triton_target import infer_inputs
@@ -30,8 +37,8 @@ output [ {{ name: "slept", data_type: TYPE_FP32, dims: [ 1 ] }} ]
 def start() -> TritonServer:
     """The lab's server, with `sleepy` loaded, and a copy `gathering` that waits for a batch."""
     server = start_empty()
+    source = (PACKAGE / "apps/sleepy_model.py").read_text()
     for name in ("sleepy", "gathering", "crowded"):
-        source = (PACKAGE / "apps/sleepy_model.py").read_text()
         write_whole(folder_of(server, name) / "1/model.py", source)
     deploy(server, "sleepy", f"{_SLEEPY} max_batch_size: 8")
     batcher = "dynamic_batching { max_queue_delay_microseconds: 300000 }"
@@ -108,7 +115,7 @@ def together(function: Callable[[Any, list[Any]], Any], server: TritonServer) ->
         and all(map(np.array_equal, answers, (_seconds(each)["seconds"] for each in asked)))
     ):
         raise Wrong(_("Return a list with each call's `slept` array, in the order of `requests`."))
-    return _("The batch sizes were {sizes}.", sizes=sorted(formed.elements(), reverse=True))
+    return _("The batch sizes were {sizes}.", sizes=listed(formed))
 
 
 @exercise

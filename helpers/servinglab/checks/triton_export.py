@@ -13,7 +13,14 @@ import torch
 
 from servinglab import examples
 from servinglab.checks.outcome import Wrong, attempted, call, exercise
-from servinglab.checks.triton_lab import ONE_INSTANCE, deploy, deploy_answer, folder_of, start_empty
+from servinglab.checks.triton_lab import (
+    ONE_INSTANCE,
+    deploy,
+    deploy_answer,
+    folder_of,
+    http_client,
+    start_empty,
+)
 from servinglab.errors import ServerError, ServinglabError
 from servinglab.i18n import _
 from servinglab.models.export import export_onnx
@@ -48,7 +55,7 @@ def export(function: Callable[[Any, Path], Any], server: TritonServer) -> str:
     if not path.is_file():
         raise Wrong(_("There is no file at `path`. Save the exported model there."))
     deploy_answer(server, "exported", f'backend: "onnxruntime" {ONE_INSTANCE}')
-    with _client(server) as client:
+    with http_client(server) as client:
         metadata = client.get_model_metadata("exported")
     names = [tensor["name"] for tensor in metadata["inputs"] + metadata["outputs"]]
     if names != ["pixels", "scores"]:
@@ -95,7 +102,7 @@ def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
     pictures = _pictures(5)
     right = server.infer("digits", {"pixels": pictures})["scores"].argmax(axis=1)
     answers = []
-    with _client(server) as client, server.count_batches("digits") as executed:
+    with http_client(server) as client, server.count_batches("digits") as executed:
         for picture in pictures.astype(float).reshape(-1, 28, 28):
             try:
                 answers.append(call(function, client, picture))
@@ -119,7 +126,7 @@ def roll_out(function: Callable[[Path, Path, Any], Any], server: TritonServer) -
     export_onnx(old, example, folder / "1/model.onnx")
     export_onnx(new, example, new_file)
     deploy(server, "live", _DIGITS)
-    with _client(server) as client:
+    with http_client(server) as client:
         call(lambda: function(folder, new_file, client) or True)
         ready = [version for version in "12" if client.is_model_ready("live", version)]
     if not (folder / "2/model.onnx").is_file():
@@ -145,12 +152,6 @@ def _explained(mistake: Wrong) -> Wrong:
     if "FP64" in said:
         return Wrong(f"{said}\n{_('Convert the picture to float32, and send it as FP32.')}")
     return mistake
-
-
-def _client(server: TritonServer) -> Any:
-    import tritonclient.http
-
-    return tritonclient.http.InferenceServerClient(server.http_address)
 
 
 def _pictures(count: int) -> Any:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,19 @@ def deploy_answer(server: TritonServer, model: str, answer: Any, given: str = ""
     text = f"{answer}\n{given}"  # Theirs first, so that a mistake's line number is their own.
     folder = folder_of(server, model)
     try:
-        check_config(text)
+        parsed = check_config(text)
         deploy(server, model, text)
     except ServinglabError as error:
         raise Wrong(str(error).replace(f"{folder.parent}/", "")) from error
-    return check_config(text)
+    return parsed
+
+
+def http_client(server: TritonServer) -> Any:
+    import tritonclient.http
+
+    return tritonclient.http.InferenceServerClient(server.http_address)
+
+
+def listed(formed: Counter[int]) -> list[int]:
+    """The size of each execution, the largest first."""
+    return sorted(formed.elements(), reverse=True)

@@ -104,17 +104,13 @@ class TritonEndpoint:
 
 def infer_inputs(library: Any, tensors: Tensors, **options: bool) -> list[Any]:
     """Named arrays in the form that one of tritonclient's modules sends."""
+    from tritonclient.utils import np_to_triton_dtype
+
     if not isinstance(tensors, Mapping):
         raise BadInputError(_('Give the inputs by name, as in `{{"pixels": array}}`.'))
     inputs = []
     for name, tensor in tensors.items():
         array = np.asarray(tensor)
-        inputs.append(library.InferInput(name, list(array.shape), _data_type(array.dtype)))
+        inputs.append(library.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
         inputs[-1].set_data_from_numpy(array, **options)
     return inputs
-
-
-def _data_type(dtype: Any) -> str:
-    from tritonclient.utils import np_to_triton_dtype
-
-    return str(np_to_triton_dtype(dtype))

@@ -16,8 +16,7 @@ def run_command(
     """Run a program without a shell, and return its standard output."""
     words = split_command(command)
     process = Supervised(f"run {Path(words[0]).name}", words, env=env, separate_stdout=True)
-    process.wait_for_success(timeout=timeout)
-    return process.stdout_path.read_text(errors="replace").rstrip()
+    return process.output(timeout=timeout)
 
 
 def run_vllm_script(script: str, model: str, *, timeout: float = 900) -> str:

@@ -107,6 +107,11 @@ class Supervised:
         self.wait_until(lambda: self._guardian.poll() == 0, timeout=timeout)
         self.stop()
 
+    def output(self, *, timeout: float) -> str:
+        """Wait for it to succeed, and return its standard output."""
+        self.wait_for_success(timeout=timeout)
+        return self.stdout_path.read_text(errors="replace").rstrip()
+
     def failure(self) -> ServerError:
         """Why the process ended, from its log."""
         status = self._guardian.returncode

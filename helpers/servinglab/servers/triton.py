@@ -231,7 +231,7 @@ def _folder_of(model: str, repositories: Sequence[Path]) -> Path:
 
 def _route(model: str, version: int | str = "") -> str:
     suffix = "" if version == "" else f"/versions/{quote(str(version), safe='')}"
-    return f"models/{quote(require_model_name(model))}{suffix}"
+    return f"models/{require_model_name(model)}{suffix}"
 
 
 def _refuse_misfit(arrays: Mapping[str, Any], metadata: Mapping[str, Any]) -> None:

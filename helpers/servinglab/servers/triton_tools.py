@@ -58,8 +58,7 @@ def run_in_container(
     process = Supervised(
         f"run {Path(words[0]).name}", launch.command, cleanup=launch.cleanup, separate_stdout=True
     )
-    process.wait_for_success(timeout=timeout)
-    return process.stdout_path.read_text(errors="replace").rstrip()
+    return process.output(timeout=timeout)
 
 
 def pull_image() -> None:
