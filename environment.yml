@@ -9,6 +9,8 @@ dependencies:
   - python=3.12
   - uv
   - font-ttf-noto-cjk  # Korean labels in plots
+  - curl
+  - redis-server
   - gperftools  # cpu only
   - pytorch=2.13.0=cpu*  # cpu only
   - torchvision=0.28.0=cpu*  # cpu only

@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from servinglab.display import show_source
     from servinglab.errors import BadInputError, ServerError, ServinglabError
     from servinglab.load.generator import run_load, run_load_async
+    from servinglab.load.json_target import JsonEndpoint
     from servinglab.load.openai_target import Endpoint
     from servinglab.load.statistics import summarize
     from servinglab.load.triton_target import TritonEndpoint
@@ -19,6 +21,12 @@ if TYPE_CHECKING:
     from servinglab.models.export import export_onnx, export_torchscript
     from servinglab.models.repository import write_config
     from servinglab.servers.commands import run_command, run_vllm_script
+    from servinglab.servers.faults import FaultProxy, start_fault_proxy
+    from servinglab.servers.ray_cluster import RayCluster
+    from servinglab.servers.ray_start import start_ray
+    from servinglab.servers.ray_vllm import vllm_replica
+    from servinglab.servers.redis import start_redis
+    from servinglab.servers.serve_config import ignored_keys
     from servinglab.servers.triton import TritonServer, start_triton
     from servinglab.servers.triton_tools import run_in_container, run_perf_analyzer
     from servinglab.servers.vllm import VllmServer, start_vllm
@@ -26,6 +34,9 @@ if TYPE_CHECKING:
 __all__ = [
     "BadInputError",
     "Endpoint",
+    "FaultProxy",
+    "JsonEndpoint",
+    "RayCluster",
     "Request",
     "ServerError",
     "ServinglabError",
@@ -35,6 +46,7 @@ __all__ = [
     "check_config",
     "export_onnx",
     "export_torchscript",
+    "ignored_keys",
     "memory_bandwidth",
     "needs_container",
     "needs_gpu",
@@ -46,18 +58,25 @@ __all__ = [
     "run_perf_analyzer",
     "run_vllm_script",
     "show_machine",
+    "show_source",
+    "start_fault_proxy",
+    "start_ray",
+    "start_redis",
     "start_triton",
     "start_vllm",
     "summarize",
     "synthetic_requests",
+    "vllm_replica",
     "watch_gpu",
     "write_config",
 ]
 
 # Loaded on first use: the launcher imports this package before pandas is installed.
 _EXPORTS = {
+    "display": ["show_source"],
     "errors": ["BadInputError", "ServerError", "ServinglabError"],
     "load.generator": ["run_load", "run_load_async"],
+    "load.json_target": ["JsonEndpoint"],
     "load.openai_target": ["Endpoint"],
     "load.statistics": ["summarize"],
     "load.triton_target": ["TritonEndpoint"],
@@ -71,6 +90,12 @@ _EXPORTS = {
     "models.export": ["export_onnx", "export_torchscript"],
     "models.repository": ["write_config"],
     "servers.commands": ["run_command", "run_vllm_script"],
+    "servers.faults": ["FaultProxy", "start_fault_proxy"],
+    "servers.ray_cluster": ["RayCluster"],
+    "servers.ray_start": ["start_ray"],
+    "servers.ray_vllm": ["vllm_replica"],
+    "servers.redis": ["start_redis"],
+    "servers.serve_config": ["ignored_keys"],
     "servers.triton": ["TritonServer", "start_triton"],
     "servers.triton_tools": ["run_in_container", "run_perf_analyzer"],
     "servers.vllm": ["VllmServer", "start_vllm"],

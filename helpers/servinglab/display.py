@@ -1,9 +1,11 @@
 """Showing things in a notebook, with plain text as the fallback for a terminal."""
 
 import html
+import inspect
 import os
 import re
 import sys
+import textwrap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -61,6 +63,13 @@ def card(text: str, *, tone: str = "info", code: str = "") -> Output:
     )
     plain = f"{text}\n{code}".strip()
     return Output({"text/html": f'<div style="{style}">{body}</div>', "text/plain": plain})
+
+
+def show_source(*definitions: Any) -> None:
+    """Display the source code of functions, methods or classes."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions).rstrip()
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    show(lambda: Output({"text/markdown": f"{fence}python\n{code}\n{fence}", "text/plain": code}))
 
 
 class Progress:

@@ -11,7 +11,7 @@ def home() -> Path:
     """Environments, logs and run state. Nothing here is a learner's work."""
     if chosen := os.environ.get("SERVINGLAB_HOME"):
         return Path(chosen).expanduser().absolute()
-    return _user_cache() / "servinglab"
+    return user_cache() / "servinglab"
 
 
 def workbook() -> Path:
@@ -24,7 +24,7 @@ def model_cache() -> Path:
     """Hugging Face's cache, found without importing its library."""
     if chosen := os.environ.get("HF_HUB_CACHE"):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("HF_HOME") or _user_cache() / "huggingface").expanduser() / "hub"
+    return Path(os.environ.get("HF_HOME") or user_cache() / "huggingface").expanduser() / "hub"
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
@@ -38,5 +38,5 @@ def write_whole(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _user_cache() -> Path:
+def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -17,7 +17,7 @@ from servinglab.paths import home, model_cache, workbook
 
 LARGEST_NOTEBOOK = 500_000
 _LOCAL_PATH = re.compile(r"(?<![\w.~])/(?:root|home|tmp|Users|mnt|work|opt|var)/[\w.-]+")
-_KEPT_TYPES = ("text/plain", "text/html", "image/png")
+_KEPT_TYPES = ("text/plain", "text/html", "text/markdown", "image/png")
 
 
 @dataclass

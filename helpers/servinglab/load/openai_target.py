@@ -44,7 +44,7 @@ class Endpoint:
         async with session.post(f"{base}/v1/{route}", json=body) as response:
             reply.status = response.status
             if response.status != 200:
-                reply.error = _error_text(await response.text(errors="replace"), response.status)
+                reply.error = error_text(await response.text(errors="replace"), response.status)
                 return
             async for line in response.content:
                 arrived = time.perf_counter()
@@ -87,7 +87,7 @@ def is_loopback(url: str) -> bool:
 
 def _absorb(event: dict[str, Any], arrived: float, reply: Reply) -> None:
     if "error" in event:
-        reply.error = _error_text(json.dumps(event), 200)
+        reply.error = error_text(json.dumps(event), 200)
     for choice in event.get("choices") or []:
         text = choice["text"] if "text" in choice else choice.get("delta", {}).get("content")
         reason = choice.get("finish_reason")
@@ -106,7 +106,7 @@ def _absorb(event: dict[str, Any], arrived: float, reply: Reply) -> None:
         reply.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
 
 
-def _error_text(body: str, status: int) -> str:
+def error_text(body: str, status: int) -> str:
     try:
         body = str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError):

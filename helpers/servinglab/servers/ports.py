@@ -1,6 +1,8 @@
 """Loopback ports that no two learners are given at once."""
 
+import secrets
 import socket
+from collections.abc import Sequence
 
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
@@ -15,11 +17,13 @@ class Port:
     The claim is an abstract socket: every user sees it, and it goes when its process does.
     """
 
-    def __init__(self, wanted: int | None = None, flag: str = "--port") -> None:
+    def __init__(
+        self, wanted: int | None = None, flag: str = "--port", *, among: Sequence[int] = (0,)
+    ) -> None:
         for _attempt in range(1 if wanted else 50):
             self._claim = socket.socket(socket.AF_UNIX)
             try:
-                self.number = _try_binding(wanted or 0)
+                self.number = _try_binding(wanted or secrets.choice(among))
                 self._claim.bind(f"\0servinglab-port-{self.number}")
                 return
             except OSError as error:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -37,7 +38,7 @@ class Supervised:
     """A command and all its children. Starting another with the same name replaces it.
 
     `cleanup` is a command that runs once they have ended, however they end. `explain` turns a log
-    and an exit code into a cause.
+    and an exit code into a cause. `before_stop`, if it is set, is called at the start of `stop`.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Supervised:
         _install_hooks()
         self.name = name
         self.command = masked(shown_as or command)
+        self.before_stop: Callable[[], None] | None = None
         self._ports = ports
         self._explain = explain
         stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{uuid.uuid4().hex[:8]}"
@@ -118,8 +120,21 @@ class Supervised:
         headline = _("{name} ended with exit code {status}.", name=self.name, status=status)
         return self._error(headline, self._explain(self._log_tail(LOG_TAIL_BYTES), status))
 
+    def kill(self) -> None:
+        """End every process with no warning, as a power cut would."""
+        for process in self.processes():
+            process.send(signal.SIGKILL)
+
     def stop(self) -> None:
         """Returns when every process has ended. Calling it again does nothing."""
+        farewell, self.before_stop = self.before_stop, None
+        try:
+            if farewell:
+                farewell()
+        finally:
+            self._end()
+
+    def _end(self) -> None:
         self._guardian.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._guardian.wait(registry.GRACE_SECONDS + 2)

@@ -1,0 +1,39 @@
+"""Answers to repeated requests, in a Redis that every replica shares."""
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import Any
+
+from redis import RedisError
+from redis.asyncio import Redis
+
+from .settings import Settings
+
+PATIENCE_S = 0.5  # A cache that is down must cost little, and fail no request.
+
+
+class Cache:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        url = settings.redis_url.get_secret_value()
+        patience: Any = {"socket_timeout": PATIENCE_S, "socket_connect_timeout": PATIENCE_S}
+        self._redis = Redis.from_url(url, **patience) if url else None
+
+    def key(self, payload: dict[str, Any]) -> str | None:
+        """Everything that shapes the answer. A sampled answer is meant to differ, so has none."""
+        if self._redis is None or payload["temperature"] != 0 or payload["stream"]:
+            return None
+        identity = json.dumps([self._settings.base_url, payload], sort_keys=True)
+        return f"gateway:{hashlib.sha256(identity.encode()).hexdigest()}"
+
+    async def get(self, key: str | None) -> Any:
+        with suppress(RedisError, OSError, ValueError):
+            if self._redis and key and (saved := await self._redis.get(key)):
+                return json.loads(saved)
+        return None
+
+    async def put(self, key: str | None, answer: Any) -> None:
+        with suppress(RedisError, OSError):
+            if self._redis and key:
+                await self._redis.set(key, json.dumps(answer), ex=self._settings.cache_ttl_s)

@@ -1,0 +1,30 @@
+"""The gateway as a Serve deployment."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+
+from .routes import create_api
+from .settings import Settings
+
+
+@serve.deployment(
+    max_ongoing_requests=100,  # A replica mostly waits, so it can hold many.
+    max_queued_requests=100,  # Past this, Serve answers 503 at once.
+    backpressure_config={"retry_after_s": 1},
+    graceful_shutdown_timeout_s=120,
+    ray_actor_options={"num_cpus": 0.5},
+)
+@serve.ingress()
+class Gateway:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_api(self.settings, serve.get_replica_context().replica_id.unique_id)
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    """For `serve run` and YAML. Keep the key out of `args`: Ray shows them in its dashboard."""
+    return Gateway.bind(Settings(**args))  # type: ignore[attr-defined]

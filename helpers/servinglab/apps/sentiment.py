@@ -1,0 +1,54 @@
+"""A small real model to scale: DistilBERT, which calls an English text positive or negative."""
+
+import os
+import time
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel, Field
+from ray import serve
+
+MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+api = FastAPI()
+
+
+class Review(BaseModel):
+    text: str = Field(max_length=20_000)
+
+
+def load(kind: Any) -> Any:
+    """From the cache if it is there, so that a cold start does not wait for the network."""
+    try:
+        return kind.from_pretrained(MODEL, local_files_only=True)
+    except (OSError, ValueError, TypeError):
+        return kind.from_pretrained(MODEL)
+
+
+# Serve pickles the class here, so all that it uses must be defined above.
+@serve.deployment(logging_config={"enable_access_log": False})
+@serve.ingress(api)
+class Sentiment:
+    def __init__(self) -> None:
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        import torch
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        torch.set_num_threads(1)  # One replica is one core's worth of work.
+        self.tokenizer = load(AutoTokenizer)
+        self.model = load(AutoModelForSequenceClassification).requires_grad_(False)
+
+    @api.post("/classify")
+    async def classify(self, review: Review) -> dict[str, Any]:
+        """It does not await, so a replica computes one answer at a time."""
+        began = time.perf_counter()
+        tokens = self.tokenizer(review.text, truncation=True, return_tensors="pt")
+        chances = self.model(**tokens).logits[0].softmax(-1)
+        return {
+            "label": self.model.config.id2label[int(chances.argmax())],
+            "score": round(float(chances.max()), 3),
+            "seconds": time.perf_counter() - began,
+        }
+
+
+app = Sentiment.bind()  # type: ignore[attr-defined]

@@ -1,0 +1,57 @@
+"""Posting JSON to any route, for servers that are not language models."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from servinglab.load.openai_target import checked_url, error_text, is_loopback
+from servinglab.load.workload import Reply, Send, require_count
+
+MOST_ATTEMPTS = 20
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class JsonEndpoint:
+    """A route for `run_load`. Each request is a JSON body, and each reply's body is in `text`.
+
+    With more than one of `attempts`, a broken connection or a 5xx is tried again after a pause.
+    """
+
+    url: str
+    attempts: int = field(default=1, kw_only=True)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Send[Any]]:
+        checked_url(self.url)
+        require_count("attempts", self.attempts, MOST_ATTEMPTS)
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None),
+            trust_env=not is_loopback(self.url),
+        ) as session:
+            yield partial(self._send, session)
+
+    async def _send(self, session: aiohttp.ClientSession, body: Any, reply: Reply) -> None:
+        for attempt in range(self.attempts):
+            if attempt:
+                pause = FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
+                await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+            try:
+                async with session.post(self.url, json=body) as response:
+                    reply.status, reply.text = (
+                        response.status,
+                        await response.text(errors="replace"),
+                    )
+            except aiohttp.ClientError as error:
+                reply.status, reply.error = None, f"{type(error).__name__}: {error}"
+                continue
+            reply.error = "" if response.status < 300 else error_text(reply.text, response.status)
+            if response.status < 500:
+                return

@@ -1,0 +1,144 @@
+"""A Ray cluster on this machine: every node a real `ray start`, on loopback."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from servinglab.display import card, show
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+from servinglab.servers import ray_command, serve_config
+from servinglab.servers.commands import run_command
+from servinglab.servers.ports import LOOPBACK, Port, port_number
+from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray_command import PORTS, StartCommand
+from servinglab.servers.ray_driver import Driver
+from servinglab.servers.supervisor import Supervised
+
+OWNER = "Ray"
+MOST_WORKERS = 8
+START_SECONDS = 300
+
+
+class Node:
+    """A worker that `add_node` started."""
+
+    def __init__(self, name: str, process: Supervised) -> None:
+        self.name = name
+        self._process = process
+        # Asked politely, a node drains for 30 s.
+        process.before_stop = process.kill
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}>"
+
+    @property
+    def running(self) -> bool:
+        return self._process.running
+
+    def kill(self) -> None:
+        """End all its processes at once, as a power cut would."""
+        self._process.stop()
+
+
+class LocalCluster(RayCluster):
+    def __init__(self, given: StartCommand, *, quiet: bool) -> None:
+        began = time.monotonic()
+        control, dashboard = (_port(given, flag) for flag in ("--port", "--dashboard-port"))
+        http, *metrics = (Port(among=PORTS) for _each in range(3))
+        words = given.completed(
+            "head",
+            {
+                "--port": control.number,
+                "--include-dashboard": "false",  # It is a dozen processes.
+                "--dashboard-port": dashboard.number,
+            },
+        )
+        self._variables = ray_command.node_variables() | {
+            "AUTOSCALER_METRIC_PORT": str(metrics[0].number),
+            "DASHBOARD_METRIC_PORT": str(metrics[1].number),
+        }
+        super().__init__(self._start(OWNER, words, [control, dashboard, http, *metrics]))
+        self.address = f"{LOOPBACK}:{control.number}"
+        self.host, self.port = LOOPBACK, http.number
+        self._workers: list[Node] = []
+        found_at = {"RAY_ADDRESS": self.address}
+        found_at["RAY_DASHBOARD_ADDRESS"] = f"http://{LOOPBACK}:{dashboard.number}"
+        self._driver = Driver(ray_command.client_variables() | found_at)
+        self._owner.before_stop = self._leave
+        try:
+            self._connect()
+        except BaseException:
+            self.stop()
+            raise
+        if not quiet:
+            self._announce(self._owner, self.address, time.monotonic() - began)
+
+    def add_node(self, command: str | Sequence[str] = "ray start", *, quiet: bool = False) -> Node:
+        given = StartCommand(command, head=False)
+        self._ray()
+        if sum(worker.running for worker in self._workers) >= MOST_WORKERS:
+            raise BadInputError(_("A local cluster has at most {most} workers.", most=MOST_WORKERS))
+        began = time.monotonic()
+        name = f"worker-{len(self._workers) + 1}"
+        # The machine's GPUs are the head's. A second claim would put two models on one card.
+        words = given.completed(name, {"--address": self.address, "--num-gpus": 0})
+        process = self._start(f"{OWNER} {name}", words)
+        node = Node(name, process)
+        self._workers.append(node)
+        process.wait_until(_started(process), timeout=START_SECONDS)
+        if not quiet:
+            self._announce(process, name, time.monotonic() - began)
+        return node
+
+    def deploy(self, config: str | Path, *, timeout: float = 900) -> None:
+        applications = serve_config.read(config).applications
+        self._start_serve()  # Started by the file instead, it might listen on every interface.
+        if not self.dashboard_url:
+            raise BadInputError(_("`serve deploy` needs a head with `--include-dashboard true`."))
+        serve = Path(sys.executable).with_name("serve")
+        run_command([str(serve), "deploy", str(Path(config).absolute())], timeout=timeout)
+        for application in applications:
+            self._wait_until_running(application.name, timeout)
+
+    def _start(self, name: str, words: list[str], ports: Sequence[Port] = ()) -> Supervised:
+        command = ray_command.executable(words)
+        return Supervised(name, command, env=self._variables, ports=ports, shown_as=words)
+
+    def _connect(self) -> None:
+        import_module("ray.serve")  # This takes a second, and the head needs several.
+        self._owner.wait_until(_started(self._owner), timeout=START_SECONDS)
+        context = self._driver.connect(self.address, loopback=True)
+        self.dashboard_url = f"http://{context.dashboard_url}" if context.dashboard_url else ""
+        self._start_serve()
+
+    def _start_serve(self) -> None:
+        # The nodes share one address, so only one of them can have the HTTP port.
+        http = {"host": self.host, "port": self.port}
+        self._serve().start(proxy_location="HeadOnly", http_options=http)
+
+    def _leave(self) -> None:
+        self._driver.disconnect()
+        for worker in self._workers:
+            worker.kill()
+        self._owner.kill()
+
+    def _announce(self, process: Supervised, where: str, seconds: float) -> None:
+        show(
+            lambda: card(
+                _("Ray is ready after {seconds:.0f} s: {where}", seconds=seconds, where=where),
+                tone="good",
+                code=process.command,
+            )
+        )
+
+
+def _started(process: Supervised) -> Callable[[], bool]:
+    return lambda: "Ray runtime started" in process.log()
+
+
+def _port(command: StartCommand, flag: str) -> Port:
+    wanted = command.value(flag)
+    return Port(None if wanted is None else port_number(wanted), flag, among=PORTS)

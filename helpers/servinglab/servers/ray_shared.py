@@ -1,0 +1,107 @@
+"""A Ray cluster that someone else started. We add our applications, and remove only those."""
+
+import socket
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from servinglab.display import card, show
+from servinglab.errors import BadInputError, ServerError
+from servinglab.i18n import _
+from servinglab.paths import PACKAGE
+from servinglab.servers import serve_config
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray_driver import Driver
+from servinglab.servers.ray_local import OWNER
+from servinglab.servers.ray_sweep import delete_applications
+from servinglab.servers.supervisor import Supervised
+
+
+class SharedCluster(RayCluster):
+    def __init__(self, address: str, ship: Sequence[Path], *, quiet: bool) -> None:
+        _require_reachable(address)
+        prefix = f"servinglab-{uuid.uuid4().hex[:8]}"
+        self._driver = Driver({"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0"})
+        # This process only waits. If the kernel is killed, the supervisor still runs its cleanup.
+        sweep = [sys.executable, "-P", str(Path(__file__).with_name("ray_sweep.py"))]
+        owner = Supervised(OWNER, ["sleep", "infinity"], cleanup=[*sweep, address, prefix])
+        super().__init__(owner, prefix)
+        self.address = address
+        owner.before_stop = self._leave
+        try:
+            self._connect(ship)
+        except BaseException:
+            self.stop()
+            raise
+        if not quiet:
+            show(
+                lambda: card(
+                    _(
+                        "Using the cluster at {address}. This cell's flags are not applied to it. "
+                        "Your applications are under {url}",
+                        address=address,
+                        url=self.url,
+                    )
+                )
+            )
+
+    def deploy(self, config: str | Path, *, timeout: float = 900) -> None:
+        # `serve deploy` would delete every application that came from someone else's file.
+        for application in serve_config.read(config).applications:
+            app, route = serve_config.build(application), application.route_prefix or "/"
+            self.run(app, name=application.name, route_prefix=route, timeout=timeout)
+
+    def _connect(self, ship: Sequence[Path]) -> None:
+        code = {"py_modules": [str(path) for path in (PACKAGE, *ship)], "excludes": ["/workbook"]}
+        try:
+            context = self._driver.connect(self.address, loopback=False, runtime_env=code)
+        except Exception as error:  # Ray has no one type for a refusal, a version or a token.
+            raise ServerError(
+                _(
+                    "Cannot join the cluster at {address}. This machine must be one of its "
+                    "nodes, with the same Ray, Python and token.\n> {reason}",
+                    address=self.address,
+                    reason=str(error)[:600],
+                )
+            ) from None
+        self.dashboard_url = f"http://{context.dashboard_url}" if context.dashboard_url else ""
+        self._find_serve()
+
+    def _find_serve(self) -> None:
+        from ray.serve.context import _get_global_client
+
+        ray = self._ray()
+        head = next(n for n in ray.nodes() if "node:__internal_head__" in n["Resources"])
+        head_address = head["NodeManagerAddress"]
+        on_head = head_address == ray.util.get_node_ip_address()
+        if _get_global_client(raise_if_no_controller_running=False) is None:
+            host = LOOPBACK if on_head else head_address
+            self._serve().start(proxy_location="HeadOnly", http_options={"host": host})
+        http = _get_global_client().http_config
+        self.host, self.port = head_address if http.host == "0.0.0.0" else http.host, http.port
+        if self.host in (LOOPBACK, "localhost") and not on_head:
+            raise ServerError(_("Serve listens only on the head's loopback. Work on the head."))
+
+    def _leave(self) -> None:
+        try:
+            if self.port:
+                delete_applications(self._prefix)
+        finally:
+            self._driver.disconnect()
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself would keep trying for many minutes."""
+    if address == "auto":
+        return
+    host, _colon, port = address.rpartition(":")
+    if "/" in address or not host or not (port.isdecimal() and int(port) < 2**16):
+        raise BadInputError(
+            _("RAY_ADDRESS is the head's `HOST:PORT`, or `auto`, not {value!r}.", value=address)
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError as error:
+        raise ServerError(_("Cannot reach {host}: {reason}", host=address, reason=error)) from None

@@ -1,0 +1,27 @@
+"""What the hardware profile adds to vLLM when it runs inside a Serve replica."""
+
+import os
+from typing import Any
+
+from servinglab.machine.models import is_downloaded
+from servinglab.machine.probes import cpu_dtype
+from servinglab.machine.profiles import profile
+from servinglab.servers.vllm_settings import variables
+
+CPU_CACHE_BYTES = 512_000_000
+
+
+def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The engine's arguments and the replica's `ray_actor_options`, as `start_vllm` would set."""
+    hardware = profile().name
+    engine: dict[str, Any] = {"model": model, "max_model_len": max_model_len}
+    if hardware == "cpu":
+        engine |= {"dtype": cpu_dtype(), "kv_cache_memory_bytes": CPU_CACHE_BYTES}
+        engine |= {"enforce_eager": True, "distributed_executor_backend": "uni"}
+    else:
+        engine |= {"gpu_memory_utilization": 0.8}
+    environment = variables(hardware, offline=False, eager=hardware == "cpu", one_worker=True)
+    if is_downloaded(model) and os.environ.get("RAY_ADDRESS", "").startswith("127.0.0.1:"):
+        environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
+    actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
+    return engine, actor | {"runtime_env": {"env_vars": environment}}
