@@ -114,20 +114,23 @@ def step_counter(counts: dict[str, int]) -> Any:
     return StepCounter
 
 
+def start_engine(engine_args: dict[str, Any], counts: dict[str, int]) -> Any:
+    from vllm import AsyncEngineArgs
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    arguments = AsyncEngineArgs(**engine_args)
+    return AsyncLLM.from_engine_args(arguments, stat_loggers=[step_counter(counts)])
+
+
 # Serve pickles the class here, so all that it uses must be defined above.
 @serve.deployment(logging_config={"enable_access_log": False})
 @serve.ingress(api)
 class VllmChat:
     def __init__(self, engine_args: dict[str, Any], stream_interval_s: float = 0.1) -> None:
-        from vllm import AsyncEngineArgs
-        from vllm.v1.engine.async_llm import AsyncLLM
-
         self.model = engine_args["model"]
         self.stream_interval_s = stream_interval_s
         self.counts = {"running": 0, "peak_running": 0, "generated_tokens": 0}
-        self.engine = AsyncLLM.from_engine_args(
-            AsyncEngineArgs(**engine_args), stat_loggers=[step_counter(self.counts)]
-        )
+        self.engine = start_engine(engine_args, self.counts)
 
     async def check_health(self) -> None:
         """Serve calls this, and replaces the replica if its engine has died."""

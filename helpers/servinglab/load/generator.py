@@ -33,6 +33,7 @@ def run_load(
     timeout: float = 300,
     seed: int = 0,
     progress: bool = True,
+    duration: float | None = None,
 ) -> pd.DataFrame:
     """Send the requests and return one row for each, in the order given.
 
@@ -40,8 +41,9 @@ def run_load(
     `rate` requests a second arrive at random (Poisson, from `seed`), however busy the server is.
     `arrivals` gives each request's time in seconds. `warmup` is sent first and not recorded.
     A request that fails, or passes `timeout` seconds, is a row with `ok` false.
+    After `duration` seconds no more are sent, and those left over get no row.
     """
-    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed)
+    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed, duration)
     # A notebook's thread already runs an event loop, so ours gets a thread of its own.
     with Progress(enabled=progress) as bar, ThreadPoolExecutor(1) as pool:
         future = pool.submit(contextvars.copy_context().run, asyncio.run, run.until_cancelled())
@@ -64,9 +66,10 @@ async def run_load_async(
     timeout: float = 300,
     seed: int = 0,
     progress: bool = True,
+    duration: float | None = None,
 ) -> pd.DataFrame:
     """`run_load` on the caller's event loop, for running several loads at once."""
-    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed)
+    run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed, duration)
     with Progress(enabled=progress) as bar:
         return await run.until_cancelled(bar)
 
@@ -82,6 +85,7 @@ class _Run(Generic[RequestT]):
         warmup: Sequence[RequestT],
         timeout: float,
         seed: int,
+        duration: float | None,
     ) -> None:
         if isinstance(requests, str) or not isinstance(warmup, Sequence):
             raise BadInputError(_("`requests` and `warmup` are lists of requests."))
@@ -90,7 +94,7 @@ class _Run(Generic[RequestT]):
             raise BadInputError(_("Give exactly one of `concurrency`, `rate` and `arrivals`."))
         if concurrency is not None:
             require_count("concurrency", concurrency, MOST_CONCURRENCY)
-        for name, value in (("rate", rate), ("timeout", timeout)):
+        for name, value in (("rate", rate), ("timeout", timeout), ("duration", duration)):
             if value is not None and not value > 0:
                 raise BadInputError(_("`{name}` must be greater than zero.", name=name))
         if rate is not None:
@@ -99,16 +103,24 @@ class _Run(Generic[RequestT]):
             len(arrivals) != len(requests) or not all(0 <= at < math.inf for at in arrivals)
         ):
             raise BadInputError(_("`arrivals` needs one time, zero or later, for each request."))
+        if arrivals is not None and duration is not None and min(arrivals) > duration:
+            raise BadInputError(_("No request arrives within `duration`."))
         self._target, self._requests, self._warmup = target, list(requests), warmup
         self._concurrency, self._arrivals, self._timeout = concurrency, arrivals, timeout
         self._timings: dict[int, Timing] = {}
         self._failed = 0
+        self._duration, self._last_start = duration, math.inf
         self.cancelled = False
 
     def report(self, bar: Progress) -> None:
         done, total = len(self._timings), len(self._requests)
         counts = {"done": done, "total": total, "failed": self._failed}
-        bar.update(_("{done} of {total} requests, {failed} failed", **counts), done / total)
+        if self._duration is None:
+            bar.update(_("{done} of {total} requests, {failed} failed", **counts), done / total)
+        else:
+            left = (self._last_start - time.perf_counter()) / self._duration
+            text = _("{done} requests, {failed} failed", done=done, failed=self._failed)
+            bar.update(text, min(1, max(0, 1 - left)))
 
     async def until_cancelled(self, bar: Progress | None = None) -> pd.DataFrame:
         work = asyncio.create_task(self._measure())
@@ -128,6 +140,7 @@ class _Run(Generic[RequestT]):
             await self._as_users(send, self._warmup, self._concurrency or len(self._warmup))
             self._timings, self._failed = {}, 0
             began = time.perf_counter()
+            self._last_start = began + (self._duration or math.inf)
             if self._arrivals is None:
                 await self._as_users(send, self._requests, self._concurrency or 1)
             else:
@@ -142,6 +155,8 @@ class _Run(Generic[RequestT]):
         async def user() -> None:
             for index, request in queue:
                 await self._time(send, index, request, time.perf_counter())
+                if time.perf_counter() > self._last_start:
+                    return
 
         async with asyncio.TaskGroup() as group:
             for _user in range(min(users, len(requests))):
@@ -152,6 +167,8 @@ class _Run(Generic[RequestT]):
     ) -> None:
         async with asyncio.TaskGroup() as group:
             for index, offset in sorted(enumerate(arrivals), key=lambda pair: pair[1]):
+                if began + offset > self._last_start:
+                    return
                 await asyncio.sleep(began + offset - time.perf_counter())
                 # Timed from when it was due, so a generator that falls behind hides no delay.
                 group.create_task(self._time(send, index, self._requests[index], began + offset))

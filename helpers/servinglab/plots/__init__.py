@@ -13,6 +13,15 @@ from servinglab.plots.general import gallery, panels
 from servinglab.plots.load import sweep, throughput_latency, timeline, token_arrivals
 from servinglab.plots.memory import weight_sizes
 from servinglab.plots.metrics import over_time
+from servinglab.plots.ray_diagrams import (
+    autoscaling_diagram,
+    cluster_diagram,
+    defences_diagram,
+    gateway_diagram,
+    serve_diagram,
+    two_queues_diagram,
+)
+from servinglab.plots.serve import attempts, hit_rate, scaling, under_load
 from servinglab.plots.triton_diagrams import (
     deadline_diagram,
     queue_delay_diagram,
@@ -20,12 +29,18 @@ from servinglab.plots.triton_diagrams import (
 )
 
 __all__ = [
+    "attempts",
+    "autoscaling_diagram",
     "batching_diagram",
     "block_table_diagram",
     "blocks_in_use",
+    "cluster_diagram",
     "deadline_diagram",
+    "defences_diagram",
     "executions",
     "gallery",
+    "gateway_diagram",
+    "hit_rate",
     "kv_cache_diagram",
     "limits_diagram",
     "over_time",
@@ -33,11 +48,15 @@ __all__ = [
     "prefix_reuse",
     "queue_delay_diagram",
     "repository_diagram",
+    "scaling",
+    "serve_diagram",
     "serving_diagram",
     "sweep",
     "throughput_latency",
     "timeline",
     "token_arrivals",
+    "two_queues_diagram",
+    "under_load",
     "waste_by_block_size",
     "weight_sizes",
 ]

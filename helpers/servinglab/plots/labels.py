@@ -44,4 +44,18 @@ def label_for(column: object) -> str:
             return _("GPU memory (MiB)")
         case "utilization":
             return _("GPU utilisation (%)")
+        case "replicas_wanted":
+            return _("Replicas wanted")
+        case "replicas_running":
+            return _("Replicas running")
+        case "nodes_alive":
+            return _("Nodes alive")
+        case "replica":
+            return _("Replica")
+        case "answered":
+            return _("Requests answered")
+        case "held":
+            return _("Most held at once")
+        case "cost_per_thousand":
+            return _("Dollars for 1,000 requests")
     return str(column)

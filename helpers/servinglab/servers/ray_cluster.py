@@ -77,7 +77,7 @@ class RayCluster(ABC):
         target = serve.RunTarget(app, self._name(name), self._route(route_prefix))
         (handle,) = serve.run_many([target], wait_for_applications_running=False)
         if wait:
-            self._wait_until_running(name, timeout)
+            self.wait_until_running(name, timeout=timeout)
         return handle
 
     @abstractmethod
@@ -148,7 +148,9 @@ class RayCluster(ABC):
             raise BadInputError(_("Choose from these metrics: {names}", names=known))
         self._wait(name, lambda: counts.items() <= self.counts(name).items(), timeout)
 
-    def _wait_until_running(self, name: str, timeout: float) -> None:
+    def wait_until_running(self, name: str = "default", *, timeout: float = 900) -> None:
+        """Wait until every replica runs. If one cannot start, the error says why."""
+
         def running() -> bool:
             details = self._details(name)
             if details["status"] == "DEPLOY_FAILED":

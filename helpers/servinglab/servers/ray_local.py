@@ -76,10 +76,15 @@ class LocalCluster(RayCluster):
         if not quiet:
             self._announce(self._owner, self.address, time.monotonic() - began)
 
+    @property
+    def workers(self) -> list[Node]:
+        """The workers that have not been killed."""
+        return [worker for worker in self._workers if worker.running]
+
     def add_node(self, command: str | Sequence[str] = "ray start", *, quiet: bool = False) -> Node:
         given = StartCommand(command, head=False)
         self._ray()
-        if sum(worker.running for worker in self._workers) >= MOST_WORKERS:
+        if len(self.workers) >= MOST_WORKERS:
             raise BadInputError(_("A local cluster has at most {most} workers.", most=MOST_WORKERS))
         began = time.monotonic()
         name = f"worker-{len(self._workers) + 1}"
@@ -101,7 +106,7 @@ class LocalCluster(RayCluster):
         serve = Path(sys.executable).with_name("serve")
         run_command([str(serve), "deploy", str(Path(config).absolute())], timeout=timeout)
         for application in applications:
-            self._wait_until_running(application.name, timeout)
+            self.wait_until_running(application.name, timeout=timeout)
 
     def _start(self, name: str, words: list[str], ports: Sequence[Port] = ()) -> Supervised:
         command = ray_command.executable(words)

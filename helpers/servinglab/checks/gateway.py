@@ -1,0 +1,123 @@
+"""Checks for lab 10."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from fastapi import HTTPException
+
+from servinglab.checks import serve_lab
+from servinglab.checks.outcome import Wrong, exercise
+from servinglab.checks.serve_lab import against_upstream, awaited, collected, question
+from servinglab.i18n import _
+from servinglab.servers.faults import FaultProxy
+from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.vllm import VllmServer
+
+MOST_AT_ONCE = 4
+ORIGIN = "https://shop.test"
+
+
+@exercise
+def forward(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
+    async def outcome(client: httpx.AsyncClient) -> Any:
+        try:
+            return await awaited(function, client, question())
+        except HTTPException as error:
+            return error.status_code
+
+    proxy.reset()
+    answer = against_upstream(proxy, server, outcome)
+    if not (isinstance(answer, dict) and "choices" in answer):
+        raise Wrong(_("When all is well, return the reply's JSON."))
+    for theirs, ours in {400: 400, 429: 429, 401: 502, 500: 502}.items():
+        proxy.inject(status=theirs)
+        answer = against_upstream(proxy, server, outcome)
+        if not isinstance(answer, int):
+            raise Wrong(_("After a {status} you returned, so the caller sees 200.", status=theirs))
+        if answer != ours:
+            raise Wrong(
+                _(
+                    "The upstream's {theirs} became {answer}. Whose fault is it? Use {ours}.",
+                    theirs=theirs,
+                    answer=answer,
+                    ours=ours,
+                )
+            )
+    proxy.inject(delay=30)
+    if against_upstream(proxy, server, outcome, timeout=0.3) != 504:
+        raise Wrong(_("When the upstream is too slow, the status is 504."))
+    return _("Every failure reached the caller with a truthful status.")
+
+
+@exercise
+def relay(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
+    async def relayed(client: httpx.AsyncClient) -> list[Any]:
+        pieces: list[Any] = []
+        with suppress(httpx.TransportError):
+            await collected(function, pieces, client, question(stream=True, max_tokens=12))
+        return pieces
+
+    proxy.reset()
+    pieces = against_upstream(proxy, server, relayed)
+    if not all(isinstance(piece, bytes) for piece in pieces) or not b"".join(pieces).endswith(
+        b"}\n\ndata: [DONE]\n\n"
+    ):
+        raise Wrong(_("Pass on the bytes unchanged. The blank lines are what separate the events."))
+    proxy.inject(cut_after=3)
+    if not against_upstream(proxy, server, relayed):
+        raise Wrong(_("Three events came before a cut, and you passed on none. Do not buffer."))
+    return _("Events were passed on before the stream had ended.")
+
+
+@exercise
+def batch(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
+    bodies = [question(max_tokens=-1 if place == 2 else 2) for place in range(8)]
+    proxy.reset()
+    proxy.inject(delay=0.3, times=None)
+    try:
+        statuses = against_upstream(proxy, server, lambda client: awaited(function, client, bodies))
+        at_once = proxy.calls()["in_flight"].max()
+    finally:
+        proxy.reset()
+    if statuses != [200, 200, 400, 200, 200, 200, 200, 200] or not at_once >= 1:
+        raise Wrong(
+            _("Only the third of eight is invalid, and you gave {answer}.", answer=statuses)
+        )
+    if at_once == 1:
+        raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))
+    if at_once > MOST_AT_ONCE:
+        raise Wrong(_("The upstream had {count} at once. Share one semaphore.", count=at_once))
+    return _("The upstream had {count} at once, and one failure spoiled nothing.", count=at_once)
+
+
+@exercise
+def shop_settings(
+    function: Callable[[], Any], cluster: RayCluster, proxy: FaultProxy, server: VllmServer
+) -> str:
+    app, _settings = serve_lab.gateway(cluster, proxy, server, serve_lab.keywords(function))
+    proxy.reset()
+    body = {"messages": question()["messages"], "ignore_eos": True}
+    wanted = {"draft": ("small", 8), "final": ("large", 24), None: ("small", 8)}
+    web = httpx.Client(headers={"Origin": ORIGIN}, timeout=60, trust_env=False)
+    with serve_lab.deployed(cluster, app), web:
+        for tier, expected in wanted.items():
+            reply = web.post(serve_lab.url_of(cluster, "/chat"), json=body | {"tier": tier})
+            if reply.is_error:
+                raise Wrong(_("The server refused a request: {error}", error=reply.text))
+            model, tokens = reply.headers["X-Model"], reply.json()["usage"]["completion_tokens"]
+            if (model, tokens) != expected:
+                raise Wrong(
+                    _(
+                        "With `tier={tier}` the answer had {count} tokens from `{model}`.",
+                        tier=tier,
+                        count=tokens,
+                        model=model,
+                    )
+                )
+    if reply.headers.get("Access-Control-Allow-Origin") != ORIGIN:
+        raise Wrong(
+            _("A browser would refuse it. An origin is a scheme and a host, with no slash.")
+        )
+    return _("Both tiers answer as planned, and the shop's pages may call them.")

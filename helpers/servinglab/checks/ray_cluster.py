@@ -1,0 +1,130 @@
+"""Checks for lab 08."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import httpx
+import ray
+
+from servinglab.apps.sleepy_service import Sleepy
+from servinglab.checks.outcome import Wrong, as_hint, attempted, call, compare, exercise, number
+from servinglab.checks.serve_lab import (
+    NAME,
+    counts_of,
+    deployed,
+    in_force,
+    keywords,
+    url_of,
+    with_options,
+)
+from servinglab.errors import BadInputError, ServerError
+from servinglab.i18n import _
+from servinglab.servers.ray_local import LocalCluster
+
+SLOWEST_SECONDS, LONGEST_DRAIN = 5, 15
+CALLERS, MOST_ATTEMPTS = 12, 6
+
+
+@exercise
+def workers_needed(function: Callable[[int, int, int], int]) -> str:
+    for replicas, each, size in ((6, 2, 4), (7, 3, 8), (5, 1, 2)):
+        answer = number(call(function, replicas, each, size))
+        enough = math.ceil(replicas / (size // each))
+        mistakes: dict[float, str] = {
+            enough: _("That is one too few. Round up, and then add the worker that may die."),
+        }
+        if size % each:
+            pooled = math.ceil(replicas * each / size) + 1
+            mistakes[pooled] = _("A replica cannot span nodes. How many fit on one worker?")
+        otherwise = _(
+            "You gave {answer:g} for {count} replicas, of which {fit} fit on a worker.",
+            answer=answer,
+            count=replicas,
+            fit=size // each,
+        )
+        compare(answer, enough + 1, mistakes, otherwise)
+    return _("The larger the workers, the more that spare one costs.")
+
+
+@exercise
+def drain_options(function: Callable[[], Any], cluster: LocalCluster) -> str:
+    options = keywords(function) | {"ray_actor_options": cluster.this_node, "num_replicas": 1}
+    app = with_options(Sleepy, options).bind()
+    with deployed(cluster, app) as handle, ThreadPoolExecutor(1) as pool:
+        if (limit := in_force(cluster)["graceful_shutdown_timeout_s"]) > LONGEST_DRAIN:
+            raise Wrong(_("A stuck replica would stay for {seconds:g} s.", seconds=limit))
+        body = {"seconds": SLOWEST_SECONDS}
+        slow = pool.submit(httpx.post, url_of(cluster), json=body, timeout=60, trust_env=False)
+        while not (slow.done() or counts_of(handle)["holding"]):
+            time.sleep(0.05)
+        cluster.run(app, name=NAME, route_prefix=f"/{NAME}")
+    if slow.result().status_code != 200 or limit < SLOWEST_SECONDS:
+        raise Wrong(_("After {seconds:g} s the old replica is killed, too soon.", seconds=limit))
+    return _("The old replica finished its request, and then made way.")
+
+
+@exercise
+def join_flags(flags: Any, cluster: LocalCluster) -> str:
+    if not isinstance(attempted(flags), str):
+        raise Wrong(_("Give the flags as one string."))
+    for earlier in cluster.workers:
+        earlier.kill()
+    try:
+        node = cluster.add_node(f"ray start {flags}", quiet=True)
+    except (ServerError, BadInputError) as error:
+        raise as_hint(error) from error
+    has = next(each["Resources"] for each in ray.nodes() if each["NodeName"] == node.name)
+    if not 2e8 <= has["object_store_memory"] <= 200 * 2**20:
+        raise Wrong(_("Its object store has {count:,.0f} bytes.", count=has["object_store_memory"]))
+    if has.get("CPU") != 2:
+        raise Wrong(_("It declares {count:g} CPUs.", count=has.get("CPU", 0)))
+    return _("{name} has joined the cluster.", name=node.name)
+
+
+@exercise
+def post(function: Callable[[str, Any], Any], cluster: LocalCluster) -> str:
+    def status(body: dict[str, Any]) -> int:
+        reply = call(function, url_of(cluster), body)
+        if not isinstance(reply, httpx.Response):
+            raise Wrong(_("Return the response itself, not {kind}.", kind=type(reply).__name__))
+        return reply.status_code
+
+    on_head = with_options(Sleepy, {"ray_actor_options": cluster.this_node})
+    with deployed(cluster, on_head.bind()) as handle:
+        status({"status": 400, "tag": "wrong"})
+        with ThreadPoolExecutor(1) as pool:
+            hopeless = pool.submit(status, {"status": 500, "tag": "failing"})
+            sent: dict[str, int] = {}
+            while not hopeless.done() and sent.get("failing", 0) <= MOST_ATTEMPTS:
+                sent = counts_of(handle)["tags"]
+            sent = counts_of(handle)["tags"]
+            cluster.delete(NAME)  # A retry without end now gets a 404, and ends.
+    if sent.get("wrong") != 1:
+        raise Wrong(
+            _("A 400 was sent {count} times. It cannot succeed.", count=sent.get("wrong", 0))
+        )
+    if sent.get("failing", 0) > MOST_ATTEMPTS:
+        raise Wrong(_("A request that always fails was sent more than six times."))
+    if lost := _lost_in_a_crash(status, cluster):
+        raise Wrong(_("{count} calls died with the worker. Try again after a 5xx.", count=lost))
+    return _("A worker died, and no caller noticed.")
+
+
+def _lost_in_a_crash(status: Callable[[Any], int], cluster: LocalCluster) -> int:
+    if not cluster.workers:
+        cluster.add_node("ray start --num-cpus 1", quiet=True)
+    options: dict[str, Any] = {"num_replicas": 2, "max_replicas_per_node": 1}
+    options |= {"max_ongoing_requests": CALLERS}
+    options |= {"ray_actor_options": {"num_cpus": 0}, "graceful_shutdown_timeout_s": 1}
+    with (
+        deployed(cluster, with_options(Sleepy, options).bind()),
+        ThreadPoolExecutor(CALLERS) as pool,
+    ):
+        calls = [pool.submit(status, {"seconds": 3}) for _caller in range(CALLERS)]
+        time.sleep(1.5)
+        for worker in cluster.workers:
+            worker.kill()
+        return sum(each.result() != 200 for each in calls)

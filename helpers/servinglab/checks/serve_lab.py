@@ -1,0 +1,135 @@
+"""What the checks of the Ray labs share."""
+
+import asyncio
+import contextvars
+import inspect
+import warnings
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import httpx
+
+from servinglab.checks.outcome import NotAttempted, Wrong, attempted, call
+from servinglab.errors import ServerError, ServinglabError
+from servinglab.i18n import _
+from servinglab.servers.faults import FaultProxy
+from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.vllm import VllmServer
+
+NAME = "check"
+START_SECONDS = 300
+ANSWER_SECONDS = 60
+
+Result = TypeVar("Result")
+
+
+def keywords(function: Callable[[], Any]) -> dict[str, Any]:
+    answer = call(function)
+    if not isinstance(answer, dict):
+        raise Wrong(_("Return a dictionary, not {kind}.", kind=type(answer).__name__))
+    return answer
+
+
+def with_options(deployment: Any, options: dict[str, Any]) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return deployment.options(**options)
+    except (TypeError, ValueError) as error:
+        raise Wrong(_("Serve refused your options: {error}", error=str(error)[:400])) from error
+
+
+@contextmanager
+def deployed(cluster: RayCluster, app: Any, *, wait: bool = True) -> Iterator[Any]:
+    """Runs it under /check, gives its handle, and removes it afterwards."""
+    try:
+        handle = cluster.run(app, name=NAME, route_prefix=f"/{NAME}", wait=False)
+        if wait:
+            wait_until_running(cluster)
+        yield handle
+    finally:
+        with suppress(ServinglabError):
+            cluster.delete(NAME)
+
+
+def wait_until_running(cluster: RayCluster) -> None:
+    try:
+        cluster.wait_until_running(NAME, timeout=START_SECONDS)
+    except ServerError as error:
+        raise Wrong(_("It did not start.\n{cause}", cause=error.cause)) from error
+
+
+def url_of(cluster: RayCluster, route: str = "") -> str:
+    return f"{cluster.url}/{NAME}{route}"
+
+
+def in_force(cluster: RayCluster) -> dict[str, Any]:
+    return next(iter(cluster.settings(NAME).values()))
+
+
+def run(work: Awaitable[Result]) -> Result:
+    """On a thread of its own, because a notebook's thread already runs an event loop."""
+
+    async def bounded() -> Result:
+        return await asyncio.wait_for(work, ANSWER_SECONDS)
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(contextvars.copy_context().run, asyncio.run, bounded()).result()
+
+
+def counts_of(handle: Any) -> Any:
+    """What a `Sleepy` replica has counted."""
+    return run(handle.counts.remote())
+
+
+async def awaited(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of the learner's `async def`."""
+    work = attempted(function)(*arguments)
+    if not inspect.isawaitable(work):
+        raise Wrong(_("Keep the function an `async def`."))
+    return attempted(await work)
+
+
+async def collected(function: Callable[..., Any], into: list[Any], *arguments: Any) -> list[Any]:
+    """Gathers what the learner's asynchronous generator yields, even if it then fails."""
+    generator = attempted(function)(*arguments)
+    if inspect.iscoroutine(generator) and await generator is ...:
+        raise NotAttempted
+    if not inspect.isasyncgen(generator):
+        raise Wrong(_("Use `yield` inside the `async def`, and not `return`."))
+    async for item in generator:
+        into.append(item)
+    return into
+
+
+def against_upstream(
+    proxy: FaultProxy,
+    server: VllmServer,
+    work: Callable[[httpx.AsyncClient], Awaitable[Any]],
+    *,
+    timeout: float = ANSWER_SECONDS,
+) -> Any:
+    """Gives `work` a client for the proxy. What it raises becomes a hint."""
+
+    async def with_client() -> Any:
+        key = {"Authorization": f"Bearer {server.api_key}"}
+        options: dict[str, Any] = {"headers": key, "timeout": timeout, "trust_env": False}
+        async with httpx.AsyncClient(base_url=f"{proxy.url}/v1", **options) as client:
+            return await work(client)
+
+    return call(lambda: run(with_client()))
+
+
+def question(text: str = "Name a colour.", **more: Any) -> dict[str, Any]:
+    messages = [{"role": "user", "content": text}]
+    return {"model": "small", "messages": messages, "max_tokens": 4, "temperature": 0} | more
+
+
+def gateway(cluster: RayCluster, proxy: FaultProxy, server: VllmServer, given: Any) -> Any:
+    """The finished gateway with the learner's settings, and those settings."""
+    from servinglab.apps.gateway import Gateway, Settings
+
+    upstream = {"base_url": f"{proxy.url}/v1", "api_key": server.api_key, "redis_url": ""}
+    settings = call(lambda: Settings(**given | upstream))
+    return with_options(Gateway, {"ray_actor_options": cluster.this_node}).bind(settings), settings

@@ -1,0 +1,130 @@
+"""Checks for lab 07."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+from openai import OpenAI
+from ray import serve
+from starlette.responses import StreamingResponse
+
+from servinglab.apps.vllm_chat import VllmChat
+from servinglab.checks.outcome import Wrong, call, exercise, number
+from servinglab.checks.serve_lab import collected, deployed, keywords, run, url_of, with_options
+from servinglab.i18n import _
+from servinglab.load.generator import run_load
+from servinglab.load.openai_target import Endpoint
+from servinglab.load.workload import Request
+from servinglab.machine.profiles import profile
+from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray_vllm import vllm_replica
+
+PIECES = ["It's ", '"quoted"', "\n\n", "안녕"]
+STORY = [{"role": "user", "content": "Tell me a story."}]
+LONG_ANSWER = 400
+USERS, FLOOD = 12, 80
+
+
+@exercise
+def events(function: Callable[..., Any], cluster: RayCluster) -> str:
+    sent = call(lambda: run(collected(function, [], list(PIECES))))
+    if not sent or not all(isinstance(each, str) and each.startswith("data:") for each in sent):
+        raise Wrong(_("Each event is a text that begins with `data: `."))
+    if not all(each.endswith("\n\n") for each in sent):
+        raise Wrong(_("An event ends with a blank line, so with two newlines."))
+    if sent[-1].split() != ["data:", "[DONE]"]:
+        raise Wrong(_("Without `[DONE]` a client cannot tell the end from a broken connection."))
+    pieces = list(PIECES)
+
+    def stream() -> StreamingResponse:
+        return StreamingResponse(function(pieces), media_type="text/event-stream")
+
+    app = serve.deployment(stream, ray_actor_options={"num_cpus": 0}).bind()
+    with deployed(cluster, app), OpenAI(base_url=url_of(cluster), api_key="-") as client:
+        try:
+            chunks = client.chat.completions.create(model="any", messages=[], stream=True)
+            read = [chunk.choices[0].delta.content for chunk in chunks]
+        except Exception as error:
+            raise Wrong(
+                _("The SDK cannot read it: {error}. Is it JSON?", error=type(error).__name__)
+            ) from error
+    if read != PIECES:
+        raise Wrong(_("The SDK read {read} and not {pieces}.", read=read, pieces=PIECES))
+    return _("The SDK read every piece, quotes and newlines included.")
+
+
+@exercise
+def streamed_tokens(function: Callable[..., int], cluster: RayCluster) -> str:
+    for text in ("Tell me a long story.", "Say only: yes."):
+        before = _stats(cluster)["generated_tokens"]
+        answer = number(call(function, [{"role": "user", "content": text}]))
+        generated = _when_idle(cluster) - before
+        if not generated:
+            raise Wrong(_("The server received no request. The answer has to come from the model."))
+        if answer != generated:
+            raise Wrong(
+                _(
+                    "You counted {answer:g}, and the engine generated {count}. Ask for the usage, "
+                    "and read the answer's share of it.",
+                    answer=answer,
+                    count=generated,
+                )
+            )
+    return _("The usage comes in a last event, which has no choices.")
+
+
+@exercise
+def preview(function: Callable[..., str], cluster: RayCluster, model: str) -> str:
+    request: dict[str, Any] = {"model": model, "messages": STORY}
+    request |= {"stream": True, "max_tokens": LONG_ANSWER, "extra_body": {"ignore_eos": True}}
+    before = _stats(cluster)["generated_tokens"]
+    answer = call(function, request)
+    generated = _when_idle(cluster) - before
+    if not (isinstance(answer, str) and len(answer) == 20 and generated):
+        raise Wrong(_("Return the first 20 characters of the model's answer."))
+    if generated >= LONG_ANSWER:
+        raise Wrong(
+            _("The engine generated all {count} tokens. Close the stream early.", count=generated)
+        )
+    return _(
+        "The engine stopped after {count} of {most} tokens.", count=generated, most=LONG_ANSWER
+    )
+
+
+@exercise
+def limits(function: Callable[[], Any], cluster: RayCluster, model: str) -> str:
+    engine, actor = vllm_replica(model)
+    deployment = with_options(VllmChat, keywords(function) | {"ray_actor_options": actor})
+    if deployment.num_replicas != 1:
+        raise Wrong(_("Keep to one replica."))
+    if deployment.max_ongoing_requests < USERS:
+        raise Wrong(
+            _(
+                "Serve would let only {count} reach the engine.",
+                count=deployment.max_ongoing_requests,
+            )
+        )
+    cluster.run(deployment.bind(engine), name="chat", route_prefix="/chat")
+    target = Endpoint(f"{cluster.url}/chat", model)
+    story = Request(STORY, 2 * profile().answer_tokens)
+    few = run_load(target, [story] * USERS, concurrency=USERS, warmup=[story])
+    if not few["ok"].all() or _stats(cluster)["peak_running"] < USERS:
+        raise Wrong(
+            _("Not all twelve got in. Even with free places, a burst passes through the queue.")
+        )
+    flood = run_load(target, [story] * FLOOD, concurrency=FLOOD)
+    if not (refused := int((flood["status"] == 503).sum())):
+        raise Wrong(_("None of the eighty was refused. Places and queue together hold them all."))
+    return _("Twelve ran together, and {count} of eighty were refused.", count=refused)
+
+
+def _stats(cluster: RayCluster) -> Any:
+    return httpx.get(f"{cluster.url}/chat/stats", timeout=120, trust_env=False).json()
+
+
+def _when_idle(cluster: RayCluster) -> int:
+    """The tokens generated so far, once no request is left in the engine."""
+    while (stats := _stats(cluster))["running"]:
+        time.sleep(0.1)
+    return int(stats["generated_tokens"])
