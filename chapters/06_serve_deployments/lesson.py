@@ -169,12 +169,12 @@ one with fewer requests in hand. The shares come out close, and a slow replica g
 ## How many fit?
 
 `ray_actor_options` says what one replica **reserves**: `num_cpus`, `num_gpus` and `memory` in
-bytes. Ray starts a replica only on a node that has all of that unreserved. `ray status` shows the
-account, a few seconds late.
+bytes. Ray starts a replica only on a node that has all of that unreserved. Our four replicas have
+reserved half a CPU each.
 """
 
 # %% status
-print(run_command("ray status").partition("Resources")[2].strip("-\n"))
+cluster.nodes()
 
 # %% fit-predict [markdown]
 """
@@ -196,11 +196,21 @@ cluster.run(greedy.bind(SAMPLES), name="greedy", route_prefix="/api/v1", wait=Fa
 cluster.wait_for("greedy", replicas_running=fit)
 cluster.replicas("greedy")
 
-# %% pending-text [markdown]
+# %% demands-text [markdown]
 """
 There is no error. The last replica stays in `STARTING`, with no node, until room appears, and a
-plain `serve.run` would wait for ever. The others serve meanwhile.
+plain `serve.run` would wait for ever. The others serve meanwhile. `ray status` lists what it is
+waiting for, a few seconds late.
+"""
 
+# %% demands
+import time
+
+time.sleep(0 if QUICK else 6)
+print(run_command("ray status").partition("Resources")[2].strip("-\n"))
+
+# %% pending-text [markdown]
+"""
 A reservation is not a limit, and it provides nothing. A replica that reserves half a CPU may use
 every core, and raising `memory` gives it no more RAM. Reserve what you have measured it to use.
 
@@ -209,13 +219,16 @@ every core, and raising `memory` gives it no more RAM. Reserve what you have mea
 `max_ongoing_requests` is the most that Serve gives one replica at a time. The rest wait in the
 proxy. This deployment spends its time waiting, as one that calls a database would, and counts the
 requests that it holds.
+
+When every replica is full, the proxy pauses before it looks again. In this version of Ray those
+pauses can slow a long queue to a few requests a second, so we shorten them.
 """
 
 # %% waiter
 import asyncio
 
 
-@serve.deployment(ray_actor_options={"num_cpus": 0.5})
+@serve.deployment(request_router_config={"initial_backoff_s": 0.002, "max_backoff_s": 0.002})
 class Waiter:
     holding = 0
 
@@ -234,7 +247,7 @@ that at most? And will a limit of 500 give a hundred times as many?
 
 # %% limit
 cluster.delete("greedy")
-users, rows = 50 if QUICK else 300, {}
+users, rows = 30 if QUICK else 250, {}
 for limit in [5, 100] if QUICK else [5, 100, 200, 500]:
     cluster.run(Waiter.options(max_ongoing_requests=limit).bind(), name="waiter")
     load = run_load(JsonEndpoint(cluster.url), [{}] * 9000, concurrency=users, duration=2)

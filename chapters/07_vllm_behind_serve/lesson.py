@@ -159,9 +159,11 @@ through the proxy, which costs CPU, so tokens that come in quick succession shar
 """
 
 # %% stream
+import re
+
 raw = httpx.post(f"{cluster.url}/v1/chat/completions", json=ask | {"stream": True}, timeout=60)
 for event in raw.text.strip().split("\n\n"):
-    print(event[:12], "…", event[event.find('"delta"') :]) if "{" in event else print(event)
+    print(re.sub(r'"id".*"delta"', '… "delta"', event))
 
 # %% leave-text [markdown]
 """

@@ -103,7 +103,7 @@ how many replicas will be running at the end?
 work = [{"seconds": 0.5}] * 5000
 with cluster.watch() as recording:
     threading.Timer(3, first.kill).start()
-    load = run_load(JsonEndpoint(cluster.url), work, concurrency=20, duration=6 if QUICK else 24)
+    load = run_load(JsonEndpoint(cluster.url), work, concurrency=20, duration=6 if QUICK else 22)
     cluster.wait_for(nodes_alive=2, replicas_running=3)
 
 # %% kill-plot
@@ -119,12 +119,12 @@ Read the plot from left to right.
 1. The requests that were **inside** the dead replicas fail. Serve does not send them again, because
    it cannot know whether running one twice is safe.
 2. Later requests go to the survivors. The proxy stops using a replica that does not answer.
-3. The head declares the node dead only after several missed health checks, and Ray prints a notice.
-   Until then the counts are out of date.
+3. The counts stay out of date for some seconds. Replicas and nodes are declared dead only when their
+   health checks fail, and Ray then prints a notice.
 4. The controller starts replacements, but the remaining worker has room for just one.
 """
 
-# %% short tags=["nbval-check-output"]
+# %% short
 cluster.replicas()[["state", "node"]]
 
 # %% room-text [markdown]
@@ -180,7 +180,7 @@ cluster.wait_for(nodes_alive=3, replicas_running=4)
 # %% redeploy-load
 with ThreadPoolExecutor() as pool, cluster.watch() as recording:
     update = pool.submit(cluster.run, Job.bind("v2"))
-    load = run_load(JsonEndpoint(cluster.url), work, concurrency=20, duration=6 if QUICK else 20)
+    load = run_load(JsonEndpoint(cluster.url), work, concurrency=20, duration=6 if QUICK else 14)
     update.result()
 
 # %% redeploy-plot

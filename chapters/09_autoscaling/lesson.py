@@ -113,7 +113,8 @@ settings["max_ongoing_requests"], scaling["target_ongoing_requests"], scaling["d
 
 # %% ignored-text [markdown]
 """
-We asked for 8, 4 and 0.5, and got the defaults. With a target of 2, ten requests call for five
+We asked for 8, 4 and 0.5, and got the defaults; `None` stands for a factor of 1.
+With a target of 2, ten requests call for five
 replicas. Serve **drops the keys that it does not know**, without a warning. `ignored_keys` checks a
 file against Serve's own schema, and names them.
 """
@@ -205,7 +206,7 @@ cluster.counts("sentiment")["replicas_running"]
 
 # %% cold
 with cluster.watch("sentiment") as recording:
-    load = run_load(JsonEndpoint(url), reviews[:120], concurrency=3)
+    load = run_load(JsonEndpoint(url), reviews[: 15 if QUICK else 45], concurrency=3)
     cluster.wait_for("sentiment", replicas_wanted=0, replicas_running=0)
     time.sleep(2)
 plots.scaling(load, recording)

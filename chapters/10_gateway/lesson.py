@@ -71,7 +71,8 @@ print(direct.post("/chat/completions", json=body | {"model": "huge"}).text)
 ## A deployment with no model
 
 Each replica makes one asynchronous HTTP client, and keeps its connections open. The routes will be
-plain functions, so that we can add them one at a time, and `upstream()` finds the client for them.
+plain functions, so that we can add them one at a time, and `door()` finds the replica's object for them.
+The second, blocking client is there to show a mistake.
 """
 
 # %% start
@@ -256,6 +257,9 @@ print("/chat:", web.post("/chat", json=streamed).text.split()[-1])
 
 # %% cost-text [markdown]
 """
+The mistyped tier is refused. `/generate` tried to parse the stream and failed with a 500, while
+`/chat` relayed it to its end.
+
 ## What does a tier cost?
 
 Providers charge by the token, and more for larger models. The prices below are made up, in dollars

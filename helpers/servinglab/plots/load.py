@@ -51,10 +51,14 @@ def timeline(figure: Figure, results: pd.DataFrame | Mapping[str, pd.DataFrame])
         axes.set_title(title)
     column[-1].set(xlabel=_("Seconds"), xlim=(0, None))
     legend = {_("Waiting for the first token"): ORANGE, _("Generating"): BLUE}
+    if not (streamed := any(run["ttft"].notna().any() for run in runs.values())):
+        legend = {_("Succeeded"): BLUE}
     if not all(run["ok"].all() for run in runs.values()):
         legend[_("Failed")] = RED
     handles = [Patch(color=shade, label=text) for text, shade in legend.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=3)
+    if not streamed:
+        return _("A timeline with one bar for each request, from its arrival to its answer.")
     return _("A timeline with one bar for each request, from its arrival to its last token.")
 
 
@@ -64,6 +68,8 @@ def _draw_bars(axes: Axes, run: pd.DataFrame) -> None:
         rows, run["latency"], left=run["start"], color=run["ok"].map({True: BLUE, False: RED})
     )
     axes.barh(rows, run["ttft"].fillna(0), left=run["start"], color=ORANGE)
+    for row in (row for row in rows if not run["ok"].iloc[row]):  # A refusal has no length.
+        axes.plot(run["end"].iloc[row], row, "x", color=RED, markersize=4)
     if run["name"].any() and len(run) <= MOST_NAMED_ROWS:
         axes.set_yticks(rows, list(run["name"]))
     else:

@@ -86,7 +86,8 @@ def hit_rate(figure: Figure, summaries: pd.DataFrame) -> str:
     }
     for name, (text, shade) in lines.items():
         axes.plot(100 * summaries.index, summaries[name], "o-", color=shade, label=text)
-    axes.set(xlabel=_("Hit rate (%)"), ylabel=_("Latency (s)"), ylim=(0, None), xlim=(-2, 100))
+    axes.set(xlabel=_("Hit rate (%)"), ylabel=_("Latency (s)"), xlim=(-2, 100))
+    axes.set_ylim(0, summaries["latency_p95"].max() * 1.1)
     _legend(axes)
     return _("The mean, median and P95 latency against the cache's hit rate.")
 

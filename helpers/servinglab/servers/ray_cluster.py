@@ -130,11 +130,13 @@ class RayCluster(ABC):
     def counts(self, name: str = "default") -> dict[str, float]:
         """An application's `replicas_wanted` and `replicas_running`, and the `nodes_alive`."""
         deployments = self._details(name)["deployments"].values()
-        states = [replica["state"] for each in deployments for replica in each["replicas"]]
+        alive = {node["NodeID"] for node in self._ray().nodes() if node["Alive"]}
+        replicas = [replica for each in deployments for replica in each["replicas"]]
+        states = [replica["state"] for replica in replicas if replica.get("node_id") in alive]
         return {
             "replicas_wanted": sum(each["target_num_replicas"] for each in deployments),
             "replicas_running": states.count("RUNNING"),
-            "nodes_alive": sum(node["Alive"] for node in self._ray().nodes()),
+            "nodes_alive": len(alive),
         }
 
     def watch(self, name: str = "default", interval: float = 0.3) -> Recording:

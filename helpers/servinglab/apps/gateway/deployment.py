@@ -13,6 +13,8 @@ from .settings import Settings
     max_ongoing_requests=100,  # A replica mostly waits, so it can hold many.
     max_queued_requests=100,  # Past this, Serve answers 503 at once.
     backpressure_config={"retry_after_s": 1},
+    # With the default of 0.5 s, Serve can drain a full queue at four requests a second.
+    request_router_config={"initial_backoff_s": 0.005, "max_backoff_s": 0.01},
     graceful_shutdown_timeout_s=120,
     ray_actor_options={"num_cpus": 0.5},
 )
