@@ -31,7 +31,7 @@ def questions(count: int) -> list[Request]:
 
 def throughput(url: str) -> float:
     load = run_load(
-        Endpoint(url, MODEL), questions(4 * USERS), concurrency=USERS, warmup=questions(USERS)
+        Endpoint(url, MODEL), questions(6 * USERS), concurrency=USERS, warmup=questions(USERS)
     )
     assert load["ok"].all(), load["error"].max()
     return float(summarize(load)["tokens_per_s"])

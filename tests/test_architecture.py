@@ -31,7 +31,9 @@ def test_imports_point_one_way():
 
 
 def test_every_public_name_loads_and_is_documented():
-    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("helpers", "triton"))
+    manual = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("helpers", "ray", "triton")
+    )
     for name in servinglab.__all__:
         assert getattr(servinglab, name).__doc__
         assert f"`{name}" in manual

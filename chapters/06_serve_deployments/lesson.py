@@ -180,7 +180,7 @@ cluster.nodes()
 """
 A replica cannot span nodes, so round down on each node, and then add up.
 
-**Predict.** We remove the detector, let each replica reserve 40% of the largest node, and ask for
+**Predict.** We remove the detector, let each replica reserve 40% of the largest node's CPUs, and ask for
 one more than fits. Do we get an error?
 """
 
@@ -242,7 +242,7 @@ class Waiter:
 # %% limit-text [markdown]
 """
 **Predict.** The default limit is 5, and each request takes 0.2 s. How many requests a second is
-that at most? And will a limit of 500 give a hundred times as many?
+that at most? And with 250 users, will a limit of 500 give a hundred times as many?
 """
 
 # %% limit

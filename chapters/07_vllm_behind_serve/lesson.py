@@ -30,7 +30,7 @@ QUICK = False
 ## The engine in a constructor
 
 Ray finds a node's GPUs by itself. A replica that reserves `num_gpus: 1` gets a card of its own, and
-sees no other. On a CPU the column below shows 0, and the replica reserves none.
+sees no other. On a CPU the last column below shows 0, and the replica reserves none.
 """
 
 # %% start

@@ -30,7 +30,7 @@ QUICK = False
 """
 ## A head and two workers
 
-The head runs Ray's control store, the GCS, and Serve's controller. It declares no CPUs here, so that
+The head runs Ray's global control store, the GCS, and Serve's controller. It declares no CPUs here, so that
 no replica lands on it. Each **worker** is a second `ray start` that is given the head's address.
 
 These nodes are real, but they share your machine. We are going to kill some, so `address=""` makes
@@ -232,7 +232,8 @@ Redis. `deploy/kuberay/` has a manifest to start from.
 - A dead worker costs the requests that it held. The client's retry is what saves them.
 - Serve restarts replicas only where there is room, so keep one node's worth to spare.
 - A redeploy drains old replicas and fails nothing, if requests end within the graceful timeout.
-- Set `RAY_ADDRESS` before starting the workbook, and the other Ray chapters run on your cluster.
+- Start the workbook on one of your cluster's nodes with `RAY_ADDRESS` set, and the other Ray
+  chapters run there.
 
 In the lab you plan the spare room, join a worker, and write the retry.
 """

@@ -25,7 +25,7 @@ cluster = start_ray(f"ray start --head --num-cpus {CPUS}")
 ## 1. Be the autoscaler
 
 Return the number of replicas that Serve settles on. `running` requests are inside replicas, and
-`queued` are waiting in the proxy.
+`queued` are waiting in the proxy. `target` is for one replica, and `least` and `most` are the bounds.
 """
 
 

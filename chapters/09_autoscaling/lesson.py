@@ -47,8 +47,7 @@ In production the settings live in a YAML file. It lists `applications`, and ove
 of their `deployments`. Always write the `host`: in YAML it defaults to `0.0.0.0`, which is every
 interface. Host and port cannot change while Serve runs.
 
-The autoscaling keys below are widely copied. We have only shortened the times, from minutes to
-seconds.
+The autoscaling keys below are widely copied. We have only shortened the times.
 """
 
 # %% yaml
@@ -157,7 +156,7 @@ plots.scaling(load, recording)
 
 # %% burst-read [markdown]
 """
-**Top.** Ten requests are ongoing throughout. Those that no replica is computing are the queue.
+**Top.** Ten requests are ongoing until the users leave. Those that no replica is computing are the queue.
 
 **Middle.** The wanted count rises once the average over `look_back_period_s` has stayed high for
 `upscale_delay_s`. The running count follows later, when the new replicas have loaded the model. On
@@ -175,13 +174,14 @@ that is serving. They then rise only as far as your machine has cores to spare.
 | `downscale_delay_s` | 600 | 2 | 300 |
 | `upscaling_factor`, `downscaling_factor` | 1, 1 | 1, 0.5 | 1.5, 0.5 |
 
-The defaults hold two more answers to our title. With `max_replicas` left at 1 nothing can scale, and
+The defaults hold two reasons for not scaling at all. With `max_replicas` left at 1 nothing can scale, and
 a load test of twenty seconds is over before the delay is. `metrics_interval_s`, 10 s by default, is
 how often the counts are reported. It is deprecated, but this version still obeys it.
 
 ## From Python, and down to zero
 
-The same keys go to `options`. Leave out `num_replicas`: giving both in one call is an error.
+The same keys go to `options`. Leave out `num_replicas`: giving it with
+`autoscaling_config` in one call is an error.
 `initial_replicas` is the count to begin with. With `min_replicas` at 0 an idle model holds no
 memory and no GPU.
 """
@@ -220,7 +220,7 @@ cluster.stop()
 
 # %% takeaways [markdown]
 """
-They wait in the proxy for a **cold start**: a new process, its imports and the model's weights. For
+The first requests wait in the proxy for a **cold start**: a new process, its imports and the model's weights. For
 a large language model that can take minutes, which is longer than most clients will wait.
 
 ## Takeaways

@@ -6,7 +6,7 @@ A **gateway** stands between your users and the servers that generate, which are
 holds the key, chooses the model, and tells the truth about failures. You will be able to:
 
 - build one on Serve, route by route;
-- avoid three mistakes that pass a quick test and fail under load;
+- avoid three mistakes that pass a quick test and fail in real use;
 - compare tiers of service by latency and by cost.
 
 Allow 45 minutes.
@@ -33,7 +33,7 @@ MODELS = "small medium large"
 
 Any OpenAI-compatible service will do. Its address and key come from the environment, never from the
 code. To use a provider, set `UPSTREAM_BASE_URL` and `UPSTREAM_API_KEY` before you start the
-workbook, and put three of its model names in `MODELS`. It will bill you for about a hundred short
+workbook, and put three of its model names in `MODELS`. It will bill you for about fifty short
 answers.
 
 Otherwise we start our own vLLM, with a random key. It serves **one model under three names**, so
@@ -118,8 +118,8 @@ web = httpx.Client(base_url=f"{cluster.url}/api", timeout=120)
 ## Forward a request
 
 `forward` fills in defaults and calls the upstream. `check` decides what a failure means for **our**
-caller. Their bad request is a 400, and a rate limit is a 429. Anything else is a 502, *bad gateway*:
-if the upstream refuses our key, a 401 would blame the caller for our mistake.
+caller. Their bad request is a 400, a rate limit is a 429, and a timeout is a 504. Anything else is a
+502, *bad gateway*: if the upstream refuses our key, a 401 would blame the caller for our mistake.
 """
 
 # %% check

@@ -32,8 +32,8 @@ cluster = start_ray("ray start --head --num-cpus 2")
 """
 ## 1. How long to wait
 
-Return the seconds to wait after a failed attempt: 0.1 after attempt 0, and twice as long after each
-later one, up to 2. If the upstream sent `Retry-After`, wait at least that many seconds. The header
+Return the seconds to wait after a failed attempt: 0.1 s after attempt 0, and twice as long after
+each later one, up to 2 s. If the upstream sent `Retry-After`, wait at least that many seconds. The header
 is text, or `None`. Leave out the random part.
 """
 
@@ -104,7 +104,7 @@ check.cached(cached, proxy, server, redis)
 The model `large` hangs for ever, `medium` refuses everything, and `small` fails twice before it
 answers. Return keywords for `Settings`, chosen from `timeout_s`, `deadline_s`, `attempts`,
 `backoff_s` and `fallbacks`. A request for `large` and one for `medium` must each be answered, with
-at most six upstream calls. No deadline may be longer than 20 s.
+at most six upstream calls each. No deadline may be longer than 20 s.
 """
 
 

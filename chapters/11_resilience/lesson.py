@@ -69,7 +69,7 @@ ask().status_code
 
 The upstream now stalls for a minute.
 
-**Predict.** One client will wait 1 s, and another 120 s. What does each get, and when?
+**Predict.** One client will wait 1 s, and another 120 s. What does each get?
 """
 
 # %% slow tags=["nbval-check-output"]
@@ -83,7 +83,8 @@ for timeout in [1, 120]:
 # %% slow-read [markdown]
 """
 These are different failures. `ReadTimeout` is the client giving up, and it learns nothing. A **504**
-is the gateway giving up, and no patience in the client can prevent it.
+is the gateway giving up, and no patience in the client can prevent it. The gateway does not retry
+its own timeout, because a second copy would only add to a busy upstream's work.
 
 Choose a timeout from measurements: a little above the slowest honest answer, so perhaps 30 s for
 short answers and 120 s for long ones. Let each layer wait longer than the one behind it. Mind the
@@ -91,8 +92,8 @@ defaults, which are 5 s in httpx and 600 s in the OpenAI SDK.
 
 ## Failing for a moment
 
-A 429, 500, 502, 503 or 504 may be gone a moment later, so it is worth a **retry**. A 400 is not. The
-pause doubles each time, which is **exponential backoff**, and it is partly random so that clients do
+An upstream's 429, 500, 502, 503 or 504 may be gone a moment later, so it is worth a **retry**. A 400
+is not. The pause doubles each time, which is **exponential backoff**, and it is partly random so that clients do
 not all return together. If the upstream sends `Retry-After`, the gateway waits at least that long.
 """
 
@@ -322,7 +323,7 @@ server.stop()
 
 # %% takeaways [markdown]
 """
-It saves time, and not one token. A provider's discount for batches comes from a separate API, which
+It saves time, but the tokens are the same. A provider's discount for batches comes from a separate API, which
 may answer hours later.
 
 ## Takeaways

@@ -15,7 +15,7 @@ import yaml
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response, StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from ray import serve
 from starlette.exceptions import HTTPException as AnyHTTPException
 
@@ -62,6 +62,11 @@ class ChatRequest(BaseModel):
     stream: bool = False
     stream_options: dict[str, bool] | None = None
     ignore_eos: bool = False  # vLLM's own, for load tests
+
+    @model_validator(mode="before")
+    @classmethod
+    def null_is_the_default(cls, body: Any) -> Any:
+        return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
 
 
 @api.exception_handler(AnyHTTPException)

@@ -118,6 +118,6 @@ def shop_settings(
                 )
     if reply.headers.get("Access-Control-Allow-Origin") != ORIGIN:
         raise Wrong(
-            _("A browser would refuse it. An origin is a scheme and a host, with no slash.")
+            _("A browser would refuse it. An origin is a scheme and a host, with no last slash.")
         )
     return _("Both tiers answer as planned, and the shop's pages may call them.")

@@ -94,6 +94,7 @@ def node_variables() -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_preload_python_modules": "servinglab.servers.ray_loopback",
         "RAY_enable_worker_prestart": "0",  # One idle process for each declared CPU.
+        "RAY_worker_niceness": "0",  # At Ray's 15, a load generator pushes the model off its core.
         "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }

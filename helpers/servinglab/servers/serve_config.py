@@ -64,11 +64,11 @@ def _load(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             text = file.read(LARGEST_BYTES + 1)
-        if len(text) > LARGEST_BYTES:
-            raise _unusable(path, _("It is larger than {most} bytes.", most=LARGEST_BYTES))
-        written = yaml.safe_load(text)
-    except (OSError, yaml.YAMLError, RecursionError) as error:
+        written = yaml.safe_load(text) if len(text) <= LARGEST_BYTES else None
+    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
         raise _unusable(path, error) from None
+    if len(text) > LARGEST_BYTES:
+        raise _unusable(path, _("It is larger than {most} bytes.", most=LARGEST_BYTES))
     if not isinstance(written, dict):
         raise _unusable(path, _("It needs the key `applications` at its top."))
     return written

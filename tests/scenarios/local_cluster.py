@@ -1,0 +1,29 @@
+"""Prints what a local cluster listens on and reaches for, on a machine with an outside address."""
+
+import json
+import socket
+
+import httpx
+import psutil
+
+import network
+from servinglab import run_command, start_ray
+
+network.switch("192.0.2.1")
+with start_ray("ray start --head --num-cpus 0 --include-dashboard true", address="") as cluster:
+    from servinglab.apps.sleepy_service import Sleepy
+
+    cluster.add_node("ray start --num-cpus 1")
+    cluster.run(Sleepy.bind())
+    httpx.post(cluster.url, json={}).raise_for_status()
+    run_command("serve status")
+    sockets = psutil.net_connections("inet")
+    report = {
+        "bound": [each.laddr.ip for each in sockets if each.status in ("LISTEN", "NONE")],
+        "contacted": [each.raddr.ip for each in sockets if each.raddr],
+        "dashboard_without_token": httpx.get(f"{cluster.dashboard_url}/api/jobs/").status_code,
+    }
+report["outside_attempts"] = network.unroutable_attempts()
+socket.socket().connect_ex(("198.51.100.1", 9))  # There is no route, so nothing is sent.
+report["after_one_of_ours"] = network.unroutable_attempts()
+print(json.dumps(report))

@@ -1,0 +1,254 @@
+"""The gateway on a real cluster, before a real vLLM and Redis, with faults from the proxy."""
+
+import time
+from email.utils import formatdate
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import openai
+import psutil
+import pytest
+from fastapi import FastAPI
+from ray import serve
+from redis import Redis
+
+import servinglab
+from servinglab import JsonEndpoint, run_load
+from servinglab.apps.gateway import Gateway, Settings
+from support import eventually
+
+pytestmark = pytest.mark.slow
+
+KEY = "sk-never-to-be-seen-0123456789"
+ASK = {"messages": [{"role": "user", "content": "Count to 30."}], "max_tokens": 8}
+SITE = "https://app.test"
+QUICK = {"graceful_shutdown_wait_loop_s": 0.1}
+
+
+@pytest.fixture(scope="module")
+def stack():
+    flags = f"--max-model-len 2048 --served-model-name small medium large --api-key {KEY}"
+    server = servinglab.start_vllm(f"vllm serve {servinglab.profile().model} {flags}")
+    proxy, redis = servinglab.start_fault_proxy(server.url), servinglab.start_redis()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UPSTREAM_BASE_URL", f"{proxy.url}/v1")
+        patch.setenv("UPSTREAM_API_KEY", KEY)
+        patch.setenv("REDIS_URL", redis.url)
+        cluster = servinglab.start_ray("ray start --head --num-cpus 4", address="")
+        common = {"backoff_s": 0.01, "fallbacks": {"large": "small"}, "cors_origins": [SITE]}
+        narrow = Gateway.options(max_ongoing_requests=2, max_queued_requests=2)
+        apps = {
+            "main": Gateway.bind(Settings(**common)),
+            "hasty": narrow.bind(Settings(**common, timeout_s=2, deadline_s=3)),
+        }
+    for name, app in apps.items():
+        cluster.run(app, name=name, route_prefix=f"/{name}", wait=False)
+    for name in apps:
+        cluster.wait_until_running(name)
+    return SimpleNamespace(server=server, proxy=proxy, redis=redis, cluster=cluster)
+
+
+@pytest.fixture
+def proxy(stack):
+    stack.proxy.reset()
+    Redis.from_url(stack.redis.url).flushdb()
+    return stack.proxy
+
+
+@pytest.fixture
+def web(stack, proxy):
+    with httpx.Client(base_url=f"{stack.cluster.url}/main", timeout=120) as client:
+        yield client
+
+
+@pytest.fixture
+def sdk(web):
+    return openai.OpenAI(base_url=f"{web.base_url}v1", api_key="unused", max_retries=0)
+
+
+def test_tiers_choose_the_model_and_its_length(web, proxy, stack):
+    assert web.get("/models").json()["default"] == "balanced"
+    assert web.get("/health").json()["replica"] == stack.cluster.replicas("main")["replica"][0]
+    fast = web.post("/chat", json={"messages": ASK["messages"], "tier": "fast", "ignore_eos": True})
+    assert fast.json()["usage"]["completion_tokens"] == 16
+    web.post("/generate", json=ASK)
+    assert list(proxy.calls()["model"]) == ["small", "medium"]
+
+
+def test_the_sdk_works_streaming_and_not(sdk):
+    assert [model.id for model in sdk.models.list()] == ["small", "medium", "large"]
+    ask = ASK | {"model": "small", "temperature": 0}
+    whole = sdk.chat.completions.create(**ask).choices[0].message.content
+    chunks = sdk.chat.completions.create(**ask, stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole
+    with pytest.raises(openai.NotFoundError, match="small"):
+        sdk.chat.completions.create(**ask | {"model": "smal"})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"tier": "fats"}, {"tier": "fast", "model": "small"}, {"messages": []}, {"max_tokens": 0}],
+)
+def test_a_bad_request_never_reaches_the_upstream(web, proxy, change):
+    reply = web.post("/chat", json=ASK | change)
+    assert (reply.status_code, reply.json()["error"]["type"]) == (400, "invalid_request_error")
+    assert proxy.calls().empty
+
+
+def test_sizes_are_limited(web, proxy):
+    assert web.post("/chat", json=ASK | {"user": "a" * 2_000_000}).status_code == 413
+    assert "256" in web.post("/batch", json={"queries": ["a"] * 257}).text
+    assert proxy.calls().empty
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("theirs", "ours", "calls"),
+    [
+        (400, 400, 1),
+        (401, 502, 1),
+        (404, 502, 1),
+        (429, 429, 3),
+        (500, 502, 3),
+        (502, 502, 3),
+        (503, 503, 3),
+        (504, 504, 3),
+    ],
+)
+def test_a_lasting_fault_gets_a_truthful_status(web, proxy, theirs, ours, calls, stream):
+    proxy.inject(status=theirs, times=None, message=f"Your key {KEY} is the problem")
+    reply = web.post("/chat", json=ASK | {"stream": stream})
+    assert (reply.status_code, len(proxy.calls())) == (ours, calls)
+    assert reply.headers["X-Attempts"] == str(calls)
+    assert KEY not in reply.text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("fault", [{"status": 503}, {"cut_after": 0}])
+def test_a_fault_before_the_first_byte_is_retried(web, proxy, fault, stream):
+    proxy.inject(**fault, times=2)
+    reply = web.post("/chat", json=ASK | {"stream": stream})
+    assert (reply.status_code, reply.headers["X-Attempts"], len(proxy.calls())) == (200, "3", 3)
+    assert reply.text.endswith("data: [DONE]\n\n") == stream
+
+
+def test_retry_after_is_honoured_or_passed_on(web, proxy):
+    proxy.inject(status=429, retry_after=1)
+    assert web.post("/chat", json=ASK).status_code == 200
+    assert proxy.calls()["seconds"].max() >= 1  # A slow machine only lengthens it.
+    for header in (3600, formatdate(time.time() + 3600, usegmt=True)):
+        proxy.reset()
+        proxy.inject(status=429, retry_after=header)
+        reply = web.post("/chat", json=ASK)
+        assert (reply.status_code, len(proxy.calls())) == (429, 1)
+        assert 3000 < int(reply.headers["Retry-After"]) <= 3600
+
+
+def test_a_fallback_is_named_and_not_cached(web, proxy):
+    ask = ASK | {"tier": "precise", "temperature": 0}
+    proxy.inject(status=500, model="large", times=3)
+    assert web.post("/chat", json=ask).headers["X-Model"] == "small"
+    healed = web.post("/chat", json=ask).headers
+    assert (healed["X-Model"], healed["X-Cache"]) == ("large", "miss")
+    proxy.reset()
+    assert web.post("/chat", json=ask | {"max_tokens": 9999}).status_code == 400
+    assert list(proxy.calls()["model"]) == ["large"]
+
+
+def test_after_the_first_byte_there_is_no_retry_and_no_fallback(sdk, proxy):
+    proxy.inject(cut_after=3)
+    chunks = []
+    with pytest.raises(openai.APIError, match="ended before"):
+        chunks.extend(sdk.chat.completions.create(**ASK, model="large", stream=True))
+    assert (len(chunks), len(proxy.calls())) == (3, 1)
+
+
+def test_a_client_that_leaves_frees_the_upstream(sdk, proxy, stack):
+    long = ASK | {"model": "small", "max_tokens": 1900, "extra_body": {"ignore_eos": True}}
+    with sdk.chat.completions.create(**long, stream=True) as stream:
+        next(stream)
+    assert eventually(lambda: list(proxy.calls()["outcome"]) == ["abandoned"], 30)
+    assert eventually(lambda: stack.server.metrics()["vllm:num_requests_running"] == 0, 30)
+
+
+def test_a_timeout_is_a_504_and_is_not_retried(proxy, stack):
+    proxy.inject(delay=600, times=None)
+    reply = httpx.post(f"{stack.cluster.url}/hasty/chat", json=ASK, timeout=120)
+    assert reply.status_code == 504
+    assert eventually(lambda: list(proxy.calls()["outcome"]) == ["abandoned"])
+
+
+def test_a_full_queue_answers_503(proxy, stack):
+    proxy.inject(delay=1, status=400, times=None)
+    load = run_load(JsonEndpoint(f"{stack.cluster.url}/hasty/chat"), [ASK] * 20, concurrency=20)
+    assert set(load["status"]) == {400, 503}
+    assert len(proxy.calls()) == (load["status"] == 400).sum()
+
+
+def test_a_batch_is_concurrent_bounded_and_truthful(web, proxy):
+    proxy.inject(delay=0.5, times=None)
+    reply = web.post("/batch", json={"queries": ["Hi"] * 11 + ["a " * 3000], "max_tokens": 1})
+    assert (reply.status_code, reply.json()["total"], reply.json()["failed"]) == (207, 12, 1)
+    assert [result["status"] for result in reply.json()["results"]] == [200] * 11 + [400]
+    assert 1 < proxy.calls()["in_flight"].max() <= 8
+    proxy.reset()
+    proxy.inject(status=503, times=None)
+    assert web.post("/batch", json={"queries": ["a", "b"]}).status_code == 503
+
+
+def test_only_identical_greedy_requests_share_an_answer(web, proxy, stack):
+    greedy = ASK | {"temperature": 0}
+    bodies = [greedy, greedy, greedy | {"stop": "x"}, greedy | {"tier": "fast"}, ASK, ASK]
+    replies = [web.post("/chat", json=body) for body in bodies]
+    assert " ".join(r.headers["X-Cache"] for r in replies) == "miss hit miss miss bypass bypass"
+    assert (replies[0].json(), len(proxy.calls())) == (replies[1].json(), 5)
+    store = Redis.from_url(stack.redis.url)
+    assert [0 < store.ttl(key) <= 3600 for key in store.scan_iter()] == [True] * 3
+
+
+def test_only_listed_origins_are_allowed(web):
+    preflight = {"Access-Control-Request-Method": "POST"}
+    for origin, allowed in ((SITE, SITE), ("https://other.test", None)):
+        reply = web.options("/chat", headers=preflight | {"Origin": origin})
+        assert reply.headers.get("Access-Control-Allow-Origin") == allowed
+
+
+def test_a_blocking_call_in_async_def_sends_one_request_at_a_time(proxy, stack):
+    api, url = FastAPI(), f"{proxy.url}/v1/chat/completions"
+
+    @api.post("/async")
+    async def blocks_the_loop():
+        httpx.post(url, json={})
+
+    @api.post("/def")
+    def gets_a_thread():
+        httpx.post(url, json={})
+
+    app = serve.deployment(serve.ingress(api)(), **QUICK).bind()
+    stack.cluster.run(app, name="blocking", route_prefix="/blocking")
+    at_once = {}
+    for route in ("async", "def"):
+        proxy.reset()
+        proxy.inject(delay=0.4, status=400, times=None)
+        run_load(JsonEndpoint(f"{stack.cluster.url}/blocking/{route}"), [{}] * 4, concurrency=4)
+        at_once[route] = proxy.calls()["in_flight"].max()
+    assert at_once["async"] == 1 < at_once["def"]
+
+
+def test_with_redis_and_then_the_upstream_gone(web, stack):
+    stack.redis.stop()
+    assert web.post("/chat", json=ASK | {"temperature": 0}).status_code == 200
+    stack.proxy.stop()
+    reply = web.post("/chat", json=ASK)
+    assert (reply.status_code, reply.headers["X-Attempts"]) == (502, "3")
+
+
+def test_after_all_that_the_key_is_in_no_log(stack):
+    raylet = next(p for p in psutil.Process().children(recursive=True) if p.name() == "raylet")
+    logs = [
+        p for p in Path(raylet.environ()["TMPDIR"]).glob("ray/session_2*/logs/**/*") if p.is_file()
+    ]
+    assert any("replica_main" in log.name and b"502" in log.read_bytes() for log in logs)
+    assert [log for log in logs if KEY.encode() in log.read_bytes()] == []
+    assert KEY not in str(stack.cluster.settings("main"))

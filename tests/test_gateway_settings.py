@@ -1,0 +1,50 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from servinglab.apps.gateway import Settings
+from servinglab.apps.gateway.failure import Failure
+from servinglab.apps.gateway.retries import pause
+from servinglab.apps.gateway.upstream import seconds_to_wait
+
+KEY = "sk-secret-0123456789"
+GOOD = {"base_url": "http://127.0.0.1:1/v1", "api_key": KEY}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"base_url": ""}, "UPSTREAM_BASE_URL"),
+        ({"base_url": f"http://me:{KEY}@127.0.0.1/v1"}, "UPSTREAM_BASE_URL"),
+        ({"api_key": KEY + "\n"}, "printable"),
+        ({"apikey": KEY}, "apikey"),
+        ({"default_tier": "best"}, "balanced"),
+        ({"fallbacks": {"precise": "small"}}, "large"),
+        ({"cors_origins": ["*"]}, "every website"),
+        ({"timeout_s": math.inf}, "finite"),
+    ],
+)
+def test_a_bad_setting_is_named_and_the_key_is_not(change, cause):
+    with pytest.raises(ValidationError, match=cause) as caught:
+        Settings(**GOOD | change)
+    assert KEY not in str(caught.value)
+
+
+def test_printing_the_settings_hides_the_key():
+    settings = Settings(**GOOD)
+    assert KEY not in f"{settings} {settings!r} {settings.model_dump_json()}"
+
+
+@given(st.text() | st.floats().map(str) | st.datetimes().map(lambda d: d.strftime("%d %b %Y %X")))
+def test_any_retry_after_gives_a_usable_wait_or_none(header):
+    seconds = seconds_to_wait(header)
+    assert seconds is None or 0 <= seconds < math.inf
+
+
+@given(st.integers(0, 9), st.floats(0, 100))
+def test_a_pause_doubles_and_is_never_shorter_than_asked(attempt, asked):
+    seconds = pause(Failure(429, "", retry_after_s=asked), attempt, 1)
+    assert max(asked, 2**attempt / 2) <= seconds <= max(asked, 2**attempt)

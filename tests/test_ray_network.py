@@ -1,0 +1,29 @@
+"""Where Ray listens and what it contacts, and the workbook as a guest on someone's cluster."""
+
+import json
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from network import run_isolated
+from servinglab.apps.sentiment import MODEL
+from servinglab.machine.models import MODEL_FILES
+
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1"}
+
+
+def test_a_local_cluster_binds_and_contacts_only_loopback(tmp_path):
+    report = json.loads(run_isolated("local_cluster.py", cwd=tmp_path).splitlines()[-1])
+    assert len(report["bound"]) > 10
+    assert set(report["bound"]) <= LOOPBACK
+    assert set(report["contacted"]) <= LOOPBACK
+    assert report["dashboard_without_token"] == 401
+    assert report["outside_attempts"] == 0
+    assert report["after_one_of_ours"] > 0
+
+
+@pytest.mark.slow
+def test_a_guest_ships_its_code_and_removes_only_its_own_applications(tmp_path):
+    snapshot_download(MODEL, allow_patterns=MODEL_FILES, ignore_patterns="onnx/*")
+    output = run_isolated("shared_cluster.py", "06", "-p", "QUICK", "true", cwd=tmp_path)
+    assert "the owner's application is untouched" in output
