@@ -179,6 +179,16 @@ def test_a_timeout_is_a_504_and_is_not_retried(proxy, stack):
     assert eventually(lambda: list(proxy.calls()["outcome"]) == ["abandoned"])
 
 
+def test_the_load_generator_retries_only_a_5xx_and_only_so_often(proxy):
+    target = JsonEndpoint(f"{proxy.url}/v1/chat/completions", attempts=3)
+    for status, calls in ((503, 3), (400, 1)):
+        proxy.reset()
+        proxy.inject(status=status, times=None)
+        (row,) = run_load(target, [ASK], concurrency=1).itertuples()
+        assert (row.ok, row.status, row.error) == (False, status, "An injected fault.")
+        assert len(proxy.calls()) == calls
+
+
 def test_a_full_queue_answers_503(proxy, stack):
     proxy.inject(delay=1, status=400, times=None)
     load = run_load(JsonEndpoint(f"{stack.cluster.url}/hasty/chat"), [ASK] * 20, concurrency=20)

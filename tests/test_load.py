@@ -206,3 +206,14 @@ def test_synthetic_prompts_repeat_only_with_a_seed():
 def test_a_bad_pace_is_refused(options, message):
     with pytest.raises(BadInputError, match=message):
         run_load(Gate(1), [1, 2], **options)
+
+
+def test_after_the_duration_no_more_requests_are_sent():
+    class Slow(Gate):
+        async def send(self, request, reply):
+            await asyncio.sleep(0.05)
+
+    assert len(run_load(Slow(1), range(100), concurrency=3, duration=0.01)) == 3
+    assert len(run_load(Gate(1), range(3), arrivals=[0, 0.01, 999], duration=1)) == 2
+    with pytest.raises(BadInputError, match="duration"):
+        run_load(Gate(1), [0], arrivals=[2], duration=1)

@@ -131,11 +131,16 @@ def start_engine(engine_args: dict[str, Any], counts: dict[str, int]) -> Any:
 @serve.deployment(logging_config={"enable_access_log": False})
 @serve.ingress(api)
 class VllmChat:
-    def __init__(self, engine_args: dict[str, Any], stream_interval_s: float = 0.1) -> None:
+    def __init__(self, engine_args: dict[str, Any], stream_interval_s: float = 0.2) -> None:
         self.model = engine_args["model"]
         self.stream_interval_s = stream_interval_s
         self.counts = {"running": 0, "peak_running": 0, "generated_tokens": 0}
         self.engine = start_engine(engine_args, self.counts)
+
+    def __del__(self) -> None:
+        """Serve calls this when it stops the replica. The next one needs the GPU's memory."""
+        if hasattr(self, "engine"):
+            self.engine.shutdown()
 
     async def check_health(self) -> None:
         """Serve calls this, and replaces the replica if its engine has died."""

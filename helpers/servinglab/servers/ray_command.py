@@ -21,6 +21,15 @@ LONGEST_TMPDIR = 12  # Ray adds about 95 bytes, and a socket's path has at most 
 # With these a node could listen elsewhere, join another cluster, or leave files behind.
 _OURS = ["--address", "--node-ip-address", "--dashboard-host", "--temp-dir", "--node-name"]
 _OURS += ["--ray-client-server-port", "--ray-debugger-external", "--autoscaling-config"]
+# Ray's housekeeping shares a few cores with the models. The user's own values win.
+_THRIFTY = {
+    "RAY_enable_worker_prestart": "0",  # one idle process for each declared CPU
+    "RAY_worker_niceness": "0",  # At Ray's 15, a load generator pushes a model off its core.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",
+}
 # Ray reads its token once in a process, so every cluster of one kernel gets the same.
 _TOKEN = secrets.token_hex(16)
 
@@ -86,15 +95,15 @@ def node_variables() -> dict[str, str]:
     # Replicas import the notebook's own files, and ours, as the notebook does.
     importable = [os.getcwd(), os.environ.get("PYTHONPATH") or str(PACKAGE.parent)]
     short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR
-    return client_variables() | {
+    return {
+        **{name: os.environ.get(name, value) for name, value in _THRIFTY.items()},
+        **client_variables(),
         "PYTHONPATH": os.pathsep.join(importable),
         "XDG_CACHE_HOME": str(user_cache()),  # HOME is replaced, and models must still be found.
         "TMPDIR": tempfile.gettempdir() if short else "/tmp",
         # With usage statistics off, a head still posts once to say so. Now it has nowhere to post.
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_preload_python_modules": "servinglab.servers.ray_loopback",
-        "RAY_enable_worker_prestart": "0",  # One idle process for each declared CPU.
-        "RAY_worker_niceness": "0",  # At Ray's 15, a load generator pushes the model off its core.
         "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import wraps
 from typing import Any
-from unittest import mock
 
 from servinglab.errors import ServerError
 from servinglab.i18n import _
@@ -30,9 +29,9 @@ class Driver:
         # Ray read its variables when it was imported, which may have been earlier.
         Config.initialize("")
         AuthenticationTokenLoader.instance().reset_cache()
-        self._undo.enter_context(
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", not loopback)
-        )
+        mode = "ENABLE_RAY_CLUSTER"
+        self._undo.callback(setattr, ray_constants, mode, getattr(ray_constants, mode))
+        setattr(ray_constants, mode, not loopback)
         _forbid_implicit_clusters()
         from ray import serve  # noqa: F401  Its import sets up the logger that is quietened below.
 

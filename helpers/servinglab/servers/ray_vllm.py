@@ -21,8 +21,6 @@ def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, An
     else:
         engine |= {"gpu_memory_utilization": 0.8}
     environment = variables(hardware, offline=False, eager=hardware == "cpu", one_worker=True)
-    # The handlers never block, so they need no thread of their own, nor a hand-over for each event.
-    environment["RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD"] = "0"
     if is_downloaded(model) and os.environ.get("RAY_ADDRESS", "").startswith("127.0.0.1:"):
         environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
     actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
