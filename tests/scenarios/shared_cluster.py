@@ -32,9 +32,9 @@ from ray import serve
 def words():
     return "shipped"
 
-@serve.deployment
+@serve.deployment(ray_actor_options={"runtime_env": {"env_vars": {"OWN": "1"}}})
 def greet():
-    import greeting
+    import greeting, servinglab
     return greeting.words()
 
 app = greet.bind()

@@ -117,7 +117,8 @@ def _lost_in_a_crash(status: Callable[[Any], int], cluster: LocalCluster) -> int
     if not cluster.workers:
         cluster.add_node("ray start --num-cpus 1", quiet=True)
     options: dict[str, Any] = {"num_replicas": 2, "max_replicas_per_node": 1}
-    options |= {"max_ongoing_requests": CALLERS}
+    # The proxy prefers the replica on its own node, until that one is full.
+    options |= {"max_ongoing_requests": CALLERS // 2}
     options |= {"ray_actor_options": {"num_cpus": 0}, "graceful_shutdown_timeout_s": 1}
     with (
         deployed(cluster, with_options(Sleepy, options).bind()),

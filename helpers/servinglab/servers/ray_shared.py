@@ -1,9 +1,12 @@
 """A Ray cluster that someone else started. We add our applications, and remove only those."""
 
+import shutil
 import socket
 import sys
+import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from servinglab.display import card, show
@@ -54,9 +57,11 @@ class SharedCluster(RayCluster):
             self.run(app, name=application.name, route_prefix=route, timeout=timeout)
 
     def _connect(self, ship: Sequence[Path]) -> None:
-        code = {"py_modules": [str(path) for path in (PACKAGE, *ship)], "excludes": ["/workbook"]}
         try:
-            context = self._driver.connect(self.address, loopback=False, runtime_env=code)
+            # A deployment with a `runtime_env` of its own inherits `working_dir`, and nothing else.
+            with _gathered([PACKAGE, *ship]) as folder:
+                code = {"working_dir": folder}
+                context = self._driver.connect(self.address, loopback=False, runtime_env=code)
         except Exception as error:  # Ray has no one type for a refusal, a version or a token.
             raise ServerError(
                 _(
@@ -90,6 +95,18 @@ class SharedCluster(RayCluster):
                 delete_applications(self._prefix)
         finally:
             self._driver.disconnect()
+
+
+@contextmanager
+def _gathered(paths: Sequence[Path]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths:
+            if path.is_dir():
+                unneeded = shutil.ignore_patterns("__pycache__", *["workbook"] * (path == PACKAGE))
+                shutil.copytree(path, Path(folder, path.name), ignore=unneeded)
+            else:
+                shutil.copy(path, folder)
+        yield folder
 
 
 def _require_reachable(address: str) -> None:
