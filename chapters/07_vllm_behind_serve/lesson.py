@@ -248,8 +248,8 @@ These runs are short, so small differences are noise. Serve never makes one repl
 CPU its proxy takes time from the very cores that run the model. You pay that for what one
 `vllm serve` cannot do: several replicas and models behind one address, across machines.
 
-To launch our deployment from a terminal, copy its file and run these. `serve run` has no `--port`,
-so the port is chosen when Serve starts.
+To launch our deployment from a terminal on your cluster's head, copy its file and run these.
+`serve run` has no `--port`, so the port is chosen when Serve starts.
 
 ```bash
 serve start --http-host 127.0.0.1 --http-port 8100

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 
 import httpx
 import psutil
@@ -17,6 +18,8 @@ with start_ray("ray start --head --num-cpus 0 --include-dashboard true", address
     cluster.run(Sleepy.bind())
     httpx.post(cluster.url, json={}).raise_for_status()
     run_command("serve status")
+    # A second notebook, which finds this cluster through RAY_ADDRESS.
+    run_command([sys.executable, "-c", "import servinglab; servinglab.start_ray()"])
     sockets = psutil.net_connections("inet")
     report = {
         "bound": [each.laddr.ip for each in sockets if each.status in ("LISTEN", "NONE")],

@@ -64,7 +64,7 @@ class LocalCluster(RayCluster):
         self.address = f"{LOOPBACK}:{control.number}"
         self.host, self.port = LOOPBACK, http.number
         self._workers: list[Node] = []
-        found_at = {"RAY_ADDRESS": self.address}
+        found_at = {"RAY_ADDRESS": self.address, ray_command.IS_LOCAL: "1"}
         found_at["RAY_DASHBOARD_ADDRESS"] = f"http://{LOOPBACK}:{dashboard.number}"
         self._driver = Driver(ray_command.client_variables() | found_at)
         self._owner.before_stop = self._leave

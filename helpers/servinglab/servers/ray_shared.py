@@ -26,7 +26,10 @@ class SharedCluster(RayCluster):
     def __init__(self, address: str, ship: Sequence[Path], *, quiet: bool) -> None:
         _require_reachable(address)
         prefix = f"servinglab-{uuid.uuid4().hex[:8]}"
-        self._driver = Driver({"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0"})
+        # Outside its single-machine mode, Ray would swap this host for the outside address.
+        self._loopback = address.rpartition(":")[0] in (LOOPBACK, "localhost")
+        mode = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if self._loopback else {}
+        self._driver = Driver({"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0", **mode})
         # This process only waits. If the kernel is killed, the supervisor still runs its cleanup.
         sweep = [sys.executable, "-P", str(Path(__file__).with_name("ray_sweep.py"))]
         owner = Supervised(OWNER, ["sleep", "infinity"], cleanup=[*sweep, address, prefix])
@@ -61,7 +64,9 @@ class SharedCluster(RayCluster):
             # A deployment with a `runtime_env` of its own inherits `working_dir`, and nothing else.
             with _gathered([PACKAGE, *ship]) as folder:
                 code = {"working_dir": folder}
-                context = self._driver.connect(self.address, loopback=False, runtime_env=code)
+                context = self._driver.connect(
+                    self.address, loopback=self._loopback, runtime_env=code
+                )
         except Exception as error:  # Ray has no one type for a refusal, a version or a token.
             raise ServerError(
                 _(

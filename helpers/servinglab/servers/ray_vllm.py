@@ -6,6 +6,7 @@ from typing import Any
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import profile
+from servinglab.servers.ray_command import IS_LOCAL
 from servinglab.servers.vllm_settings import variables
 
 CPU_CACHE_BYTES = 512_000_000
@@ -21,7 +22,7 @@ def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, An
     else:
         engine |= {"gpu_memory_utilization": 0.8}
     environment = variables(hardware, offline=False, eager=hardware == "cpu", one_worker=True)
-    if is_downloaded(model) and os.environ.get("RAY_ADDRESS", "").startswith("127.0.0.1:"):
+    if is_downloaded(model) and IS_LOCAL in os.environ:
         environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
     actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
     return engine, actor | {"runtime_env": {"env_vars": environment}}
