@@ -190,7 +190,7 @@ def test_the_load_generator_retries_only_a_5xx_and_only_so_often(proxy):
 
 
 def test_a_full_queue_answers_503(proxy, stack):
-    proxy.inject(delay=1, status=400, times=None)
+    proxy.inject(delay=0.5, status=400, times=None)
     load = run_load(JsonEndpoint(f"{stack.cluster.url}/hasty/chat"), [ASK] * 20, concurrency=20)
     assert set(load["status"]) == {400, 503}
     assert len(proxy.calls()) == (load["status"] == 400).sum()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -50,15 +51,21 @@ def test_replicas_go_from_the_minimum_to_three_and_back(cluster):
     scaling |= {"metrics_interval_s": 0.5, "look_back_period_s": 1}
     scaling |= {"upscale_delay_s": 0, "downscale_delay_s": 1}
     cluster.run(Sentiment.options(autoscaling_config=scaling).bind())
-    target = JsonEndpoint(f"{cluster.url}/classify")
+    enough = threading.Event()
 
-    def three_after_a_burst():
-        reviews = [{"text": "Wonderful. " * 30}] * 10_000
-        assert run_load(target, reviews, concurrency=10, duration=4)["ok"].all()
-        return cluster.counts()["replicas_running"] == 3
+    def user():
+        with httpx.Client(base_url=cluster.url, timeout=120) as web:
+            while not enough.is_set():
+                web.post("/classify", json={"text": "Wonderful. " * 30}).raise_for_status()
 
     assert cluster.counts()["replicas_running"] == 1
-    assert eventually(three_after_a_burst, 240)
+    with ThreadPoolExecutor(10) as pool:
+        users = [pool.submit(user) for _user in range(10)]
+        try:
+            cluster.wait_for(replicas_running=3)
+        finally:
+            enough.set()
+    assert [each.exception() for each in users] == [None] * 10
     cluster.wait_for(replicas_wanted=1, replicas_running=1)
     cluster.delete()
 

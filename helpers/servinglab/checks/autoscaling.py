@@ -96,12 +96,10 @@ def _settled_under_load(cluster: RayCluster, expected: int) -> float:
     """The count passes through other values on its way, so wait for where it should end."""
     reviews = [{"text": "A fine film, if a long one. " * 20}] * 100_000
     target, began = JsonEndpoint(url_of(cluster, "/classify")), time.monotonic()
-
-    def done() -> bool:
-        seen.append(cluster.counts(NAME)["replicas_wanted"])
-        return seen[-1] == expected or time.monotonic() > began + PATIENCE_SECONDS
-
-    seen: list[float] = []
-    while not done():
-        run_load(target, reviews, concurrency=USERS, duration=5, progress=False)
-    return seen[-1]
+    while True:
+        with cluster.watch(NAME) as recording:
+            run_load(target, reviews, concurrency=USERS, duration=6, progress=False)
+        if expected in recording.frame["replicas_wanted"].to_numpy():
+            return expected
+        if time.monotonic() > began + PATIENCE_SECONDS:
+            return recording.peak("replicas_wanted")
