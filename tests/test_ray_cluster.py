@@ -27,7 +27,8 @@ import servinglab
 from servinglab.apps.sleepy_service import Sleepy
 cluster = servinglab.start_ray("ray start --head --num-cpus 0", address="", quiet=True)
 cluster.add_node("ray start --num-cpus 1", quiet=True)
-cluster.run(Sleepy.bind())
+own = {"runtime_env": {"env_vars": {"A": "1"}}}
+cluster.run(Sleepy.options(ray_actor_options=own).bind(), timeout=120)
 print("ready", flush=True)
 input()
 """
@@ -90,11 +91,13 @@ def test_a_thousand_requests_across_a_redeploy_all_succeed(cluster):
     assert (replies[0], replies[-1]) == ("old", "new")
 
 
-def test_another_cluster_dies_with_its_killed_kernel_and_this_one_lives(cluster):
+def test_another_cluster_dies_with_its_killed_kernel_and_this_one_lives(cluster, tmp_path):
+    awkward = tmp_path / "내 env"  # Ray alone cannot start a `runtime_env` from such a path.
+    awkward.symlink_to(sys.prefix)
     cluster.run(sleepy())
     before = cluster.replicas()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with psutil.Popen([sys.executable, "-c", OTHER_KERNEL], **pipes) as kernel:
+    with psutil.Popen([awkward / "bin/python", "-c", OTHER_KERNEL], **pipes) as kernel:
         try:
             assert "ready\n" in iter(kernel.stdout.readline, "")
             processes = kernel.children(recursive=True)

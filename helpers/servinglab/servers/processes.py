@@ -16,6 +16,11 @@ class Process(NamedTuple):
     def alive(self) -> bool:
         return identify(self.pid) == self
 
+    def command_line(self) -> bytes:
+        with suppress(OSError):
+            return Path(f"/proc/{self.pid}/cmdline").read_bytes()
+        return b""
+
     def send(self, number: int) -> None:
         if self.alive():
             with suppress(ProcessLookupError, PermissionError):

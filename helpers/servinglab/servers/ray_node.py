@@ -4,12 +4,18 @@ The supervisor gives each node a temporary folder of its own, and removes it aft
 """
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 if __name__ == "__main__":
     scratch = Path(os.environ["TMPDIR"])
+    # Ray hands Python's path to a shell unquoted, so a space in it stops workers from starting.
+    if shlex.quote(sys.executable) != sys.executable and not (scratch / "env").exists():
+        (scratch / "env").symlink_to(sys.prefix)
+        python = scratch / "env/bin" / Path(sys.executable).name
+        os.execv(python, [str(python), "-P", *sys.argv])
     # Without this file in HOME, Ray asks cloud metadata addresses which provider it runs on.
     (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     os.environ["HOME"] = str(scratch)

@@ -123,7 +123,9 @@ class Supervised:
     def kill(self) -> None:
         """End every process with no warning, as a power cut would."""
         for process in self.processes():
-            process.send(signal.SIGKILL)
+            # Python's tracker removes the others' shared memory once they are gone, and then ends.
+            if b"multiprocessing.resource_tracker" not in process.command_line():
+                process.send(signal.SIGKILL)
 
     def stop(self) -> None:
         """Returns when every process has ended. Calling it again does nothing."""
