@@ -8,6 +8,7 @@ import httpx
 from ray import serve
 
 from servinglab.apps.sleepy_service import Sleepy
+from servinglab.checks.observe import all_succeeded
 from servinglab.checks.outcome import Wrong, call, compare, exercise, number
 from servinglab.checks.serve_lab import (
     NAME,
@@ -122,6 +123,4 @@ def burst_options(function: Callable[[], Any], cluster: RayCluster) -> str:
         load = run_load(
             JsonEndpoint(url_of(cluster)), [{"seconds": 0.5}] * BURST, concurrency=BURST
         )
-    if not load["ok"].all():
-        raise Wrong(_("The server refused a request: {error}", error=load["error"].max()))
-    return _("{count} replicas shared the burst.", count=load["text"].nunique())
+    return _("{count} replicas shared the burst.", count=all_succeeded(load)["text"].nunique())

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from servinglab.load.openai_target import checked_url, error_text, is_loopback
+from servinglab.load.openai_target import checked_url, error_text, open_session
 from servinglab.load.workload import Reply, Send, require_count
 
 MOST_ATTEMPTS = 20
@@ -31,11 +31,7 @@ class JsonEndpoint:
     async def connect(self) -> AsyncIterator[Send[Any]]:
         checked_url(self.url)
         require_count("attempts", self.attempts, MOST_ATTEMPTS)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=None),
-            trust_env=not is_loopback(self.url),
-        ) as session:
+        async with open_session(self.url) as session:
             yield partial(self._send, session)
 
     async def _send(self, session: aiohttp.ClientSession, body: Any, reply: Reply) -> None:

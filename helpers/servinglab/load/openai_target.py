@@ -29,12 +29,7 @@ class Endpoint:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send[Request]]:
         base = checked_url(self.url)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # The default would cap the load at 100.
-            timeout=aiohttp.ClientTimeout(total=None),
-            headers={"Authorization": f"Bearer {self.api_key}"},
-            trust_env=not is_loopback(base),
-        ) as session:
+        async with open_session(base, {"Authorization": f"Bearer {self.api_key}"}) as session:
             yield partial(self._send, session, base)
 
     async def _send(
@@ -67,6 +62,15 @@ class Endpoint:
         if request.prompt and isinstance(request.prompt[0], Mapping):
             return "chat/completions", body | {"messages": request.prompt}
         return "completions", body | {"prompt": request.prompt}
+
+
+def open_session(url: str, headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),  # The default would cap the load at 100.
+        timeout=aiohttp.ClientTimeout(total=None),
+        headers=headers,
+        trust_env=not is_loopback(url),
+    )
 
 
 def checked_url(url: str) -> str:

@@ -40,7 +40,7 @@ class FaultProxy(Server):
         """
         if status is not None and status not in range(400, 600):
             raise BadInputError(_("`status` must be an error code, from 400 to 599."))
-        if not (0 <= delay < math.inf and cut_after in (None, *range(10_000))):
+        if not (0 <= delay < math.inf and (cut_after is None or cut_after in range(10_000))):
             raise BadInputError(_("`delay` and `cut_after` are numbers, zero or more."))
         if times is not None:
             require_count("times", times, MOST_REQUESTS)
