@@ -5,6 +5,7 @@ import pytest
 
 from servinglab import BadInputError, chat_requests, profile, run_load, start_ollama
 from servinglab.environment import spec
+from servinglab.machine.hardware import thread_limit
 from support import all_gone
 
 
@@ -19,9 +20,18 @@ def test_each_profile_gets_one_build():
     assert spec.conda_specs("gpu", "requirements/ollama.yml") == ["ollama ==0.17.0 cuda*"]
 
 
+@pytest.mark.parametrize(
+    ("given", "limit"), [("3", 3), ("", None), ("0", None), ("2\nFROM x", None)]
+)
+def test_only_a_count_limits_the_threads(given, limit, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", given)
+    assert thread_limit() == limit
+
+
 @pytest.mark.slow
 def test_it_serves_on_loopback_with_its_own_defaults_and_ends_with_its_runner(monkeypatch):
     monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "3")  # left in the learner's shell
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     with start_ollama(quiet=True) as server:
         with pytest.raises(BadInputError, match="names a model's folder"):
             server.create("test", "FROM llama3")
@@ -29,6 +39,7 @@ def test_it_serves_on_loopback_with_its_own_defaults_and_ends_with_its_runner(mo
         results = run_load(server.endpoint("test"), chat_requests(2, max_tokens=4), concurrency=2)
         assert list(results["output_tokens"]) == [4, 4]
         assert "Parallel:1 " in server.log("load request")
+        assert "NumThreads:1 " in server.log("load request")
         assert "cloud disabled: true" in server.log()
         family = [psutil.Process(each.pid) for each in server._own().processes()]
         sockets = [socket for process in family for socket in process.net_connections()]

@@ -37,6 +37,12 @@ def compute_threads() -> int:
     return min(cores(), max(2, len(physical)))
 
 
+def thread_limit() -> int | None:
+    """The user's OMP_NUM_THREADS, if it is a count."""
+    given = os.environ.get("OMP_NUM_THREADS", "").strip()
+    return (int(given) or None) if given.isdecimal() else None
+
+
 def describe_processor() -> str:
     flags = processor_flags()
     best = next((name for flag, name in _VECTOR_UNITS.items() if flag in flags), "no AVX2")

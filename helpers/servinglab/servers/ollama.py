@@ -15,6 +15,7 @@ from servinglab.environment.ollama import OllamaPlan
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.load.openai_target import Endpoint
+from servinglab.machine.hardware import thread_limit
 from servinglab.machine.models import MODEL_FILES, is_downloaded
 from servinglab.machine.profiles import profile
 from servinglab.paths import home
@@ -32,6 +33,7 @@ CHATML = """TEMPLATE "{{ range .Messages }}<|im_start|>{{ .Role }}
 PARAMETER repeat_penalty 1
 """
 _FROM = re.compile(r"^[ \t]*FROM[ \t]+(.*\S)", re.MULTILINE | re.IGNORECASE)
+_THREADS = re.compile(r"^[ \t]*PARAMETER[ \t]+num_thread\b", re.MULTILINE | re.IGNORECASE)
 # With these it could listen elsewhere, call home, or use the learner's own Ollama's models.
 _OURS = ("OLLAMA_HOST", "OLLAMA_NO_CLOUD", "OLLAMA_MODELS", "HOME")
 
@@ -53,6 +55,9 @@ class OllamaServer(Server):
         # Given a name in place of a folder, Ollama would download that model.
         if len(sources) != 1 or not Path(sources[0]).is_dir():
             raise BadInputError(_("A Modelfile here has one `FROM`, which names a model's folder."))
+        # vLLM obeys OMP_NUM_THREADS and Ollama does not, which would make a comparison unfair.
+        if (threads := thread_limit()) and not _THREADS.search(modelfile):
+            modelfile += f"\nPARAMETER num_thread {threads}\n"
         with tempfile.TemporaryDirectory(dir=self._variables["HOME"]) as scratch:
             _without_links(Path(sources[0]), Path(scratch, "model"))
             file = Path(scratch, "Modelfile")
