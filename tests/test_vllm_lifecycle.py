@@ -22,7 +22,8 @@ class Notebook:
         self.pid = self.manager.provisioner.pid
         self.port = free_port()
         command = f"vllm serve {profile().model} --max-model-len 256 --port {self.port}"
-        self.start_cell = f"from servinglab import *\nserver = start_vllm({command!r})"
+        imports = "from servinglab import run_load, start_vllm, synthetic_requests"
+        self.start_cell = f"{imports}\nserver = start_vllm({command!r})"
 
     def run(self, code):
         reply = self.client.execute(code, reply=True, timeout=600)["content"]

@@ -35,6 +35,7 @@ from servinglab.paths import workbook
 # One real chapter for each server, for the short run.
 SMOKE_CHAPTERS = ("paged_attention", "gateway", "triton_export", "three_tier_app")
 LAB_TESTS = "tests/test_labs.py"
+NO_PLUGINS = "--disable-plugin-autoload"  # Other packages' plugins slow every start of pytest.
 # Its drills watch the whole machine's memory.
 ALONE_CHAPTERS = ("fixing_ray",)
 # Their checks hold however slowly they run.
@@ -82,7 +83,7 @@ def run_suite(*, everything: bool, minutes: float = math.inf) -> int:
     for name, stage in lanes.alone.items():
         total += run(name, stage)
     with (
-        patch.dict(os.environ, _one_lanes_share()),
+        patch.dict(os.environ, _one_lanes_share() | _quick_python()),
         closing(Background(lanes.second)) as second,
         closing(Background(lanes.idle, niceness=IDLE_NICENESS)) as idle,
     ):
@@ -100,7 +101,12 @@ def run_suite(*, everything: bool, minutes: float = math.inf) -> int:
 
 def _one_lanes_share() -> dict[str, str]:
     """With more threads than cores, an engine's threads spin while they wait for each other."""
-    return {"OMP_NUM_THREADS": str(max(1, compute_threads() // 2))}
+    return {"OMP_NUM_THREADS": str(max(1, compute_threads() // 2)), "OMP_WAIT_POLICY": "passive"}
+
+
+def _quick_python() -> dict[str, str]:
+    folders = [os.environ.get("PYTHONPATH"), str(workbook() / "tests/startup")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
 def _lanes(*, everything: bool) -> Lanes:
@@ -123,8 +129,8 @@ def _lanes(*, everything: bool) -> Lanes:
             lane = lanes.alone if chapter.name in ALONE_CHAPTERS else lane
             lane[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
             if everything:
-                lab = partial(_pytest, ["-q", LAB_TESTS, "-k", chapter.name], workbook())
-                lane[f"{chapter.slug}: mistakes and solution under papermill"] = lab
+                name = f"{chapter.slug}: mistakes and solution under papermill"
+                lane[name] = partial(check_lab, chapter)
             else:
                 lane[f"{chapter.slug}: solution under papermill"] = partial(check_solution, chapter)
     return lanes
@@ -161,10 +167,15 @@ def check_lesson(chapter: Chapter) -> Tally:
         path = Path(scratch, chapter.relative("lesson", chapter.test_language()))
         path.parent.mkdir(parents=True)
         nbformat.write(notebook, path)
-        options = ["--nbval-lax", "--nbval-current-env", "--exitfirst", "-q"]
+        options = [NO_PLUGINS, "-p", "nbval.plugin", "--exitfirst", "-q"]
+        options += ["--nbval-lax", "--nbval-current-env"]
         options += [f"--nbval-cell-timeout={CELL_TIMEOUT_SECONDS}", "--disable-warnings"]
         names = {f"Cell {index}": where(notebook, cell) for index, cell in enumerate(code)}
         return _pytest([*options, path.name], path.parent, names)
+
+
+def check_lab(chapter: Chapter) -> Tally:
+    return _pytest([NO_PLUGINS, "-q", LAB_TESTS, "-k", chapter.name], workbook())
 
 
 def check_solution(chapter: Chapter) -> Tally:
