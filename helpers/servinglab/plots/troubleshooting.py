@@ -124,7 +124,7 @@ def memory_against_threshold(figure: Figure, used: Sequence[float], threshold: f
     axes = figure.subplots()
     axes.plot(range(len(used)), used, marker=".")
     axes.axhline(threshold, color=RED, linestyle="--", linewidth=1.2)
-    axes.text(0, threshold, _("The monitor's threshold"), color=RED, va="bottom", size=9)
+    axes.text(0, threshold + 0.04, _("The monitor's threshold"), color=RED, va="bottom", size=9)
     axes.set(xlabel=_("Requests"), ylabel="GiB", ylim=(min(used) - 0.2, threshold + 0.35))
     axes.set_title(_("Memory in use on the machine"))
     return _(
