@@ -11,7 +11,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from servinglab.servers.supervisor import Supervised
-from support import ROOT, eventually, free_port
+from support import ROOT, eventually, free_port, listens
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
@@ -23,7 +23,7 @@ def jupyterlab(workspace, language):
     options = ["--lang", language, "--workspace", workspace, "--port", str(port)]
     command = [sys.executable, ROOT / "servinglab", "lab", "--no-browser", *options]
     lab = Supervised("JupyterLab", list(map(str, command)), env={"JUPYTER_TOKEN": token})
-    lab.wait_until(lambda: "is running at" in lab.log(), timeout=180)
+    lab.wait_until(lambda: listens(port), timeout=180)
     try:
         yield f"http://127.0.0.1:{port}/?token={token}"
     finally:

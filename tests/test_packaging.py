@@ -12,7 +12,7 @@ import nbformat
 import pytest
 
 from servinglab.servers.supervisor import Supervised
-from support import ROOT, free_port
+from support import ROOT, free_port, listens
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +68,7 @@ def test_lab_serves_the_installed_workbook(command, tmp_path):
     lab = Supervised(
         "JupyterLab", [command, "lab", *options], env=OUTSIDE | {"JUPYTER_TOKEN": token}
     )
-    lab.wait_until(lambda: "is running at" in lab.log(), timeout=600)
+    lab.wait_until(lambda: listens(port), timeout=600)
     address = f"http://127.0.0.1:{port}/api/contents/labs/ko/22_capstone.ipynb?token={token}"
     assert httpx.get(address, trust_env=False, timeout=120).json()["content"]["cells"]
     used = [Path(f"/proc/{each.pid}/environ").read_bytes() for each in lab.processes()]
