@@ -10,8 +10,9 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from servinglab.servers.ports import listens
 from servinglab.servers.supervisor import Supervised
-from support import ROOT, eventually, free_port, listens
+from support import ROOT, eventually, free_port
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]

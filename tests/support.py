@@ -36,12 +36,6 @@ def port_is_free(port):
     return True
 
 
-def listens(port):
-    """A log is no proof: JupyterLab prints its address before it binds the port."""
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def all_gone(processes):
     """Judged with psutil, so that the supervisor's own bookkeeping is not the witness."""
     import psutil

@@ -11,8 +11,9 @@ import httpx
 import nbformat
 import pytest
 
+from servinglab.servers.ports import listens
 from servinglab.servers.supervisor import Supervised
-from support import ROOT, free_port, listens
+from support import ROOT, free_port
 
 pytestmark = pytest.mark.slow
 

@@ -50,6 +50,13 @@ def port_number(port: int | str) -> int:
     return int(port)
 
 
+def listens(port: int) -> bool:
+    """A log is no proof: JupyterLab, for one, prints its address before it binds the port."""
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def _try_binding(number: int) -> None:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

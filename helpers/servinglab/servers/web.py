@@ -1,7 +1,6 @@
 """Real Uvicorn and Streamlit servers, under the supervisor."""
 
 import os
-import socket
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from servinglab.i18n import _
 from servinglab.paths import PACKAGE
 from servinglab.servers.flags import Flags
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port
+from servinglab.servers.ports import LOOPBACK, Port, listens
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
 
 PAGE_FOLDER = PACKAGE / "apps/three_tier/page"
@@ -97,14 +96,8 @@ def _start(
     process = Supervised(
         name, [*program, *words[1:]], env=variables, ports=[port], shown_as=words, cleanup=cleanup
     )
-    process.wait_until(lambda: _listens(port.number), timeout=START_SECONDS)
+    process.wait_until(lambda: listens(port.number), timeout=START_SECONDS)
     server = WebServer(f"http://{LOOPBACK}:{port.number}", process)
     if not quiet:
         show(lambda: card(_("Ready at {url}", url=server.url), tone="good", code=process.command))
     return server
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex((LOOPBACK, port)) == 0
