@@ -77,6 +77,14 @@ def test_it_runs_from_a_home_with_a_space_and_hangul(tmp_path, monkeypatch):
         assert list(server.infer("sleepy", {"seconds": np.zeros(1, "float32")})["slept"]) == [0]
 
 
+def test_the_wheel_takes_its_thread_count_from_the_shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVINGLAB_TRITON", "wheel")
+    monkeypatch.setenv("OMP_NUM_THREADS", "37")
+    with start_triton(add_sleepy_model(tmp_path), quiet=True) as server:
+        family = [psutil.Process(process.pid) for process in server._process.processes()]
+        assert {process.environ()["OMP_NUM_THREADS"] for process in family} == {"37"}
+
+
 def test_a_backend_that_crashes_fails_the_start_and_does_not_hang_it(tmp_path, monkeypatch):
     monkeypatch.setenv("SERVINGLAB_TRITON", "wheel")
     ensure_triton()

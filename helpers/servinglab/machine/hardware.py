@@ -43,6 +43,11 @@ def thread_limit() -> int | None:
     return (int(given) or None) if given.isdecimal() else None
 
 
+def engine_threads() -> int:
+    """What a process that computes on the CPU is given as OMP_NUM_THREADS."""
+    return thread_limit() or compute_threads()
+
+
 def describe_processor() -> str:
     flags = processor_flags()
     best = next((name for flag, name in _VECTOR_UNITS.items() if flag in flags), "no AVX2")

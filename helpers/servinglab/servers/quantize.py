@@ -41,7 +41,7 @@ def _variables(*, offline: bool) -> dict[str, str]:
         # Both log to standard output, which should hold only what the script prints.
         "LLM_COMPRESSOR_LOG_LEVEL": "CRITICAL",
         "COMPRESSED_TENSORS_LOG_LEVEL": "CRITICAL",
-        "OMP_NUM_THREADS": str(hardware.thread_limit() or hardware.compute_threads()),
+        "OMP_NUM_THREADS": str(hardware.engine_threads()),
         "TORCH_COMPILE_DISABLE": "1",  # It would need g++.
         **({"HF_HUB_OFFLINE": "1"} if offline else {}),
     }

@@ -85,7 +85,7 @@ class TritonCommand:
                 "PYTHONNOUSERSITE": "1",
                 "CUDA_VISIBLE_DEVICES": "",  # Or Triton would report GPU instances that use none.
                 "ORT_DISABLE_TELEMETRY": "1",
-                "OMP_NUM_THREADS": str(hardware.compute_threads()),
+                "OMP_NUM_THREADS": str(hardware.engine_threads()),
             },
         )
 

@@ -97,7 +97,7 @@ def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool
     }
     if profile_name == "cpu":
         tuned["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Binding keeps one core out of the work.
-        tuned["OMP_NUM_THREADS"] = str(hardware.compute_threads())
+        fixed["OMP_NUM_THREADS"] = str(hardware.engine_threads())
         if one_worker:
             tuned["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         if eager:  # The sampler would still be compiled, on the first request, and need g++.
