@@ -15,6 +15,7 @@ from servinglab.load.workload import Reply
 from servinglab.plots.blocks import draw_pools
 from servinglab.plots.memory import draw_budget
 from servinglab.plots.style import render
+from servinglab.plots.troubleshooting import memory_against_threshold
 from servinglab.sampling import Recording
 
 
@@ -41,6 +42,11 @@ def test_the_budget_says_when_the_weights_do_not_fit():
         render(lambda figure: draw_budget(figure, 8, 16e9, 1e5, 512))[1]
         == "The weights do not fit."
     )
+
+
+def test_a_leak_is_described_by_its_peak_when_the_last_sample_follows_the_kill(capsys):
+    memory_against_threshold([1.3, 2.1, 1.2], 2.3)
+    assert "peaks at 2.1" in capsys.readouterr().out
 
 
 def test_a_timeline_takes_failures_and_any_name(capsys):

@@ -128,8 +128,8 @@ def memory_against_threshold(figure: Figure, used: Sequence[float], threshold: f
     axes.set(xlabel=_("Requests"), ylabel="GiB", ylim=(min(used) - 0.2, threshold + 0.35))
     axes.set_title(_("Memory in use on the machine"))
     return _(
-        "Memory in use goes from {first:.1f} to {last:.1f} GiB. The threshold is {limit:.1f} GiB.",
+        "Memory starts at {first:.1f} GiB and peaks at {peak:.1f}. The threshold is {limit:.1f}.",
         first=used[0],
-        last=used[-1],
+        peak=max(used),  # The last sample may follow the kill.
         limit=threshold,
     )
