@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -160,14 +159,22 @@ def test_bad_input_leaves_the_cluster_running(cluster):
 
 
 def test_a_thousand_requests_with_retries_survive_a_killed_worker(cluster):
-    cluster.run(sleepy(num_replicas=2, max_replicas_per_node=1))
-    work = [{"seconds": 0.2}] * 1000
+    handle = cluster.run(sleepy(num_replicas=2, max_replicas_per_node=1))
+    nodes = cluster.replicas().set_index("replica")["node"]
+    seen = handle.counts.remote().result()  # The first call is slow, so it goes before the load.
+
+    def a_replica_has_both_loads():
+        seen.update(handle.counts.remote().result())
+        return {"patient", "hasty"} <= seen["tags"].keys()
+
+    work = [{"seconds": 0.2, "tag": "patient"}] * 1000
     with ThreadPoolExecutor() as pool:
         patient = pool.submit(run_load, JsonEndpoint(cluster.url, attempts=8), work, concurrency=30)
-        held = [{"seconds": 5}] * 20
+        held = [{"seconds": 10, "tag": "hasty"}] * 20
         hasty = pool.submit(run_load, JsonEndpoint(cluster.url), held, concurrency=20)
-        time.sleep(2)
-        cluster.workers[0].kill()
+        assert eventually(a_replica_has_both_loads, 120)
+        assert not patient.done()
+        next(each for each in cluster.workers if each.name == nodes[seen["replica"]]).kill()
     assert patient.result()["ok"].sum() == 1000
     assert not hasty.result()["ok"].all()  # So the kill did hit requests.
 

@@ -39,4 +39,4 @@ class Sleepy:
             self.holding -= 1
 
     async def counts(self) -> dict[str, Any]:
-        return {"holding": self.holding, "peak": self.peak, "tags": dict(self.tags)}
+        return {**self.about, "holding": self.holding, "peak": self.peak, "tags": dict(self.tags)}
