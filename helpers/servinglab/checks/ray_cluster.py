@@ -117,15 +117,23 @@ def _lost_in_a_crash(status: Callable[[Any], int], cluster: LocalCluster) -> int
     if not cluster.workers:
         cluster.add_node("ray start --num-cpus 1", quiet=True)
     options: dict[str, Any] = {"num_replicas": 2, "max_replicas_per_node": 1}
-    # The proxy prefers the replica on its own node, until that one is full.
-    options |= {"max_ongoing_requests": CALLERS // 2}
+    # The proxy prefers the replica on its own node, until that one is full. The spare place
+    # lets the other replica report its counts meanwhile.
+    options |= {"max_ongoing_requests": CALLERS // 2 + 1}
     options |= {"ray_actor_options": {"num_cpus": 0}, "graceful_shutdown_timeout_s": 1}
     with (
-        deployed(cluster, with_options(Sleepy, options).bind()),
+        deployed(cluster, with_options(Sleepy, options).bind()) as handle,
         ThreadPoolExecutor(CALLERS) as pool,
     ):
+        nodes = cluster.replicas(NAME).set_index("replica")["node"]
+        doomed = nodes[nodes.isin([worker.name for worker in cluster.workers])].index
+        counts_of(handle)  # The first call is slow, so it goes before the load.
         calls = [pool.submit(status, {"seconds": 3}) for _caller in range(CALLERS)]
-        time.sleep(1.5)
+        while not all(each.done() for each in calls):
+            seen = counts_of(handle)
+            if seen["holding"] and seen["replica"] in doomed:
+                break
+            time.sleep(0.05)
         for worker in cluster.workers:
             worker.kill()
         return sum(each.result() != 200 for each in calls)
