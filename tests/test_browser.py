@@ -57,6 +57,7 @@ def test_a_learner_moves_a_slider_and_gets_a_hint(language, address, page):
     lesson = panel_of(page, lesson_path)
     run_cells_before("waste-text", lesson, load(chapter, "lesson", language))
     expect(lesson.locator(".jp-RenderedHTML img[alt]").first).to_be_attached()
+    expect(lesson.locator(".jp-OutputArea-output pre").first).to_have_css("word-break", "normal")
     expect(lesson.locator('.widget-html img[alt*="12%"]')).to_be_visible()
     expect(lesson.locator(".widget-label").first).to_have_text(_("Tokens per block"))
     lesson.locator(".noUi-handle").first.press("ArrowRight")

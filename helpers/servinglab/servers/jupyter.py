@@ -9,6 +9,8 @@ from servinglab.paths import home, write_whole
 from servinglab.servers.ports import LOOPBACK
 
 _LOCALES = {"en": "en", "ko": "ko_KR", "id": "id_ID"}
+# JupyterLab wraps long lines of output in the middle of a word.
+_STYLE = ".jp-OutputArea .jp-OutputArea-output pre { word-break: normal }\n"
 
 
 def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> list[str]:
@@ -16,6 +18,7 @@ def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> 
         *(sys.executable, "-P", "-m", "jupyterlab", f"--ip={LOOPBACK}"),
         f"--ServerApp.root_dir={workspace}",
         f"--LabApp.default_url=/lab/tree/{page}",
+        "--LabApp.custom_css=True",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
@@ -39,6 +42,8 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         if not path.exists():
             write_whole(path, json.dumps(values))
+    if not (style := folder / "config/custom/custom.css").exists():
+        write_whole(style, _STYLE)
     return {
         "JUPYTER_CONFIG_DIR": str(folder / "config"),
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
