@@ -1,4 +1,4 @@
-"""Chapter 02 and its lab in JupyterLab, as a learner meets them, in each language."""
+"""JupyterLab as a learner meets it: chapter 02 and its lab in each language, and a terminal."""
 
 import re
 
@@ -18,6 +18,7 @@ from servinglab.book.chapters import select
 from servinglab.book.execute import load
 from servinglab.checks import paged_attention
 from servinglab.i18n import LANGUAGES, _, speaking
+from support import eventually
 
 WRONG_ANSWER = "def blocks_needed(tokens, block_size): return tokens // block_size"
 
@@ -80,3 +81,18 @@ def test_a_learner_moves_a_slider_and_gets_a_hint(language, address, page):
 
     local = (address.partition("/?")[0], "data:", "blob:")
     assert [url for url in requested if not url.startswith(local)] == []
+
+
+def test_the_lessons_commands_run_in_a_terminal(page, tmp_path):
+    workspace = tmp_path / "work"
+    with jupyterlab(workspace, "en") as address:
+        page.goto(address)
+        expect(panel_of(page, "index.ipynb").locator("h1")).to_be_visible()
+        page.keyboard.press("Control+Shift+L")
+        with page.expect_websocket(lambda socket: "/terminals/" in socket.url) as opened:
+            page.locator('.jp-LauncherCard[title*="terminal"]').click()
+        opened.value.wait_for_event("framereceived")
+        page.locator(".xterm-screen").click()
+        page.keyboard.type("servinglab plan --help > out 2>&1; mv out help\n")
+        assert eventually(lambda: any(workspace.rglob("help")), 60)
+    assert "--max-model-len" in next(workspace.rglob("help")).read_text()

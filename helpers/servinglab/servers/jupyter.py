@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from servinglab.servers.ports import LOOPBACK
 _LOCALES = {"en": "en", "ko": "ko_KR", "id": "id_ID"}
 # JupyterLab wraps long lines of output in the middle of a word.
 _STYLE = ".jp-OutputArea .jp-OutputArea-output pre { word-break: normal }\n"
+# A terminal opens in the workspace, where there is no `./servinglab`.
+_LAUNCHER = '#!/bin/sh\nexec "$SERVINGLAB_PREFIX/bin/python" -P -m servinglab "$@"\n'
 
 
 def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> list[str]:
+    shell = shlex.quote(os.environ.get("SHELL") or "sh")
     return [
         *(sys.executable, "-P", "-m", "jupyterlab", f"--ip={LOOPBACK}"),
         f"--ServerApp.root_dir={workspace}",
@@ -23,6 +27,8 @@ def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> 
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
         "--ServerApp.use_redirect_file=False",  # A Windows browser cannot open a file in WSL2.
+        # Unless it is named, the shell may start as a login shell, which resets PATH.
+        f"--ServerApp.terminado_settings=shell_command={shell}",
         *([f"--port={port}", "--ServerApp.port_retries=0"] if port else []),
         *([] if browser else ["--no-browser"]),
         *(["--allow-root"] if os.geteuid() == 0 else []),
@@ -44,7 +50,11 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
             write_whole(path, json.dumps(values))
     if not (style := folder / "config/custom/custom.css").exists():
         write_whole(style, _STYLE)
+    if not os.access(launcher := folder / "bin/servinglab", os.X_OK):
+        write_whole(launcher, _LAUNCHER)
+        launcher.chmod(0o755)
     return {
+        "PATH": f"{launcher.parent}{os.pathsep}{os.environ['PATH']}",
         "JUPYTER_CONFIG_DIR": str(folder / "config"),
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
         "JUPYTERLAB_WORKSPACES_DIR": str(workspace / ".open-tabs" / language),
