@@ -200,10 +200,10 @@ widgets.planner()
 # %% command-text [markdown]
 """
 The planner is also a command, which needs neither a GPU nor vLLM. When a model does not fit, it
-says what would. In a terminal, in the workbook's folder:
+says what would. Open a terminal with **File > New > Terminal**, and run:
 
 ```bash
-./servinglab plan --model Qwen/Qwen2.5-7B-Instruct --gpu rtx4090 --max-model-len 8k
+servinglab plan --model Qwen/Qwen2.5-7B-Instruct --gpu rtx4090 --max-model-len 8k
 ```
 """
 

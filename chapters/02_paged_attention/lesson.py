@@ -62,7 +62,7 @@ widgets.block_table(lengths)
 
 # %% waste-text [markdown]
 """
-Of the sixteen requests, four fit in the contiguous pool and fifteen in the paged one.
+With all sixteen requests, four fit in the contiguous pool and fifteen in the paged one.
 
 Only a request's **last** block can be partly empty. So paging wastes about half a block per
 request, whatever the length limit is. We can count that directly.

@@ -83,8 +83,9 @@ print("evaluation mode:", torch.equal(model(example), model(example)))
 
 # %% export-text [markdown]
 """
-In training mode, dropout zeroes random units. An export records the mode that it finds, and a
-model traced in training mode stays random for ever. Always call `eval()` first.
+In training mode, dropout zeroes random units. An export *traces* the model: it runs it
+once, and records what it does. So a model traced in training mode stays random for ever. Always
+call `eval()` first.
 
 ## Export it both ways
 
@@ -130,8 +131,9 @@ torch.jit.trace(model, example).save(models / "digits_pt/1/model.pt")
 """
 ## Describe it in `config.pbtxt`
 
-The config names the backend, and each tensor with its type and shape. `max_batch_size` is the most
-rows that one execution may have. When it is above 0, **`dims` leaves the batch axis out**: our
+The config names the backend, and each tensor with its type and shape. A tensor's first axis, the
+*batch axis*, has one row for each picture. `max_batch_size` is the most rows in one *execution*,
+which is one run of the model. When it is above 0, **`dims` leaves the batch axis out**: our
 input has shape `[batch, 784]`, so its `dims` is `[784]`.
 
 `write_config` checks the text against Triton's own schema, and saves it in the model's folder.

@@ -316,8 +316,8 @@ np.frombuffer(reply.raw_output_contents[0], dtype="float32")
 ### Two servers
 
 gRPC keeps one connection open and sends everything down it. That matters as soon as one name
-stands for several servers, as it does in Kubernetes. We start a second Triton, and give one channel
-both addresses.
+stands for several servers, as it does in Kubernetes. A *channel* is a gRPC client's link to its
+servers. We start a second Triton, and give one channel both addresses.
 
 **Predict.** `pick_first` is the default load-balancing policy. How does it share out 100 calls?
 """
@@ -336,6 +336,7 @@ second.stop()
 
 # %% int8-text [markdown]
 """
+`pick_first` sends every call to one server, and `round_robin` takes the servers in turn.
 `tritonclient` takes the same options, as `channel_args`.
 
 ## Make the model faster: INT8

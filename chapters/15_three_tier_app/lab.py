@@ -122,8 +122,10 @@ check.handler(predict, server)
 The table is `history (name, input, answer)`. Add one row, and return all of **this user's** inputs
 as a list, the oldest first. Users write apostrophes, and some write SQL.
 
-`database.execute(sql, values)` runs an `INSERT` or a `SELECT`, and fills each `?` in it from
-`values`. SQLite numbers the rows in a column called `rowid`.
+SQL is the database's language. `INSERT INTO pets VALUES (?, ?)` adds a row to a table of pets, and
+`SELECT name FROM pets WHERE kind = ? ORDER BY age` reads rows, each as a tuple.
+`database.execute(sql, values)` runs either, and fills each `?` in it from `values`. SQLite numbers
+the rows in a column called `rowid`.
 """
 
 

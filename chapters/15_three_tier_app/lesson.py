@@ -3,7 +3,8 @@
 # How does a picture become an answer?
 
 Triton takes tensors and returns scores. People have photographs and want words. Two more programs
-close that gap. You will be able to:
+close that gap. Each of the three is called a *tier*, which has nothing to do with chapter 10's tiers
+of service. You will be able to:
 
 - move a model out of a web server, and say what that buys and what it costs;
 - follow one request through every tier, and find where its time goes;
@@ -29,7 +30,8 @@ QUICK = False
 
 # %% models-text [markdown]
 """
-Think of a restaurant. **Streamlit** is the dining room, where guests order and are served.
+Think of a restaurant. **Streamlit**, which turns a Python script into a web page, is the dining
+room, where guests order and are served.
 **FastAPI** is the waiter, who knows the guests and turns an order into a ticket. **Triton** is the
 kitchen, which cooks several tickets at once and never meets a guest. The **model repository** is
 its recipe book.

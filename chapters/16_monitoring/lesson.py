@@ -84,6 +84,9 @@ written as a fraction, so the P99 is the quantile 0.99.
 | Histogram | A counter for each "at most this long" bucket | Any quantile, over any servers |
 | Summary | Quantiles that the server has worked out | Those, one server at a time |
 
+In a Prometheus query, use a metric's name as it stands on the page. The workbook's `metrics()` and
+`watch()` add `_total` to the name of a counter that lacks it, as Triton's do.
+
 ## Let Prometheus read them
 
 Prometheus is a database for metrics. It **scrapes**: it fetches each target's page on a schedule,

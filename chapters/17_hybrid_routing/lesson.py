@@ -120,8 +120,9 @@ for case, result in found.items():
 | 429 or 5xx | Your quota, or their trouble | `Retry-After`, and chapter 11 |
 | No status | You never reached it | DNS, a firewall, and `HTTPS_PROXY` |
 
-A dead proxy looks just like a dead server. The SDK obeys `HTTPS_PROXY` and `NO_PROXY` without saying
-so, which is why a call can work in one shell and fail in the next.
+Many companies send outgoing calls through a proxy. `HTTPS_PROXY` gives its address, and `NO_PROXY`
+lists the hosts that skip it. A dead proxy looks just like a dead server. The SDK obeys both
+variables without saying so, which is why a call can work in one shell and fail in the next.
 
 ## One door, two destinations
 

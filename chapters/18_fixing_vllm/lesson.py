@@ -239,7 +239,7 @@ Guides often list three steps to try in order. Each cures a different symptom:
 | At once | `Quantization method specified` | The flag disagrees with the checkpoint | Leave out `--quantization` |
 | Before loading | `is less than desired` | The budget exceeds the free memory | **Lower** the fraction, or stop other programs |
 | Loading | `CUDA out of memory` | The weights do not fit | A smaller or quantised model, or more cards |
-| Sizing the cache | `No available memory for the cache blocks` | The weights fill the budget | **Raise** the fraction, or shrink the model |
+| Sizing the cache | `No available memory for the cache blocks`, or on a CPU `less than requested memory for kv` | The weights fill the budget | **Raise** the fraction, or shrink the model |
 | Sizing the cache | `estimated maximum model length` | One full-length request does not fit | Lower `--max-model-len`, or enlarge the cache |
 | Capturing graphs | `CUDA out of memory` | The graphs need room too | Lower `--max-num-seqs`, or add `--enforce-eager` |
 | Under traffic | `CUDA out of memory` | Another process, or a large step | **Lower** the fraction or `--max-num-batched-tokens` |

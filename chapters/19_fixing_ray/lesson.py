@@ -83,9 +83,9 @@ print(ranker.config)
 
 # %% reserve-text [markdown]
 """
-It does not, because an autoscaler might still add such a node. The only sign is this warning in
-`serve status`, which normally appears after 30 s. Read it as two lists, *required* and *available*,
-and compare them resource by resource.
+It does not, because such a node might still join. The only sign is this warning, which normally
+appears after 30 s in `serve status`, the command that lists each deployment's state. Read it as two
+lists, *required* and *available*, and compare them resource by resource.
 
 `memory`, `num_cpus` and `num_gpus` are **reservations**. They tell the scheduler where a replica
 may go. They do not give it memory, and they do not hold it to any limit.
@@ -122,6 +122,9 @@ takes readings of its own.
 The shape tells you where to look. A jump at start-up is a model that is too large, or too many
 replicas on one node. Spikes are large requests. A steady climb is a **leak**: every request leaves
 something behind.
+
+In the code below, `resources` reserves a resource that we named and gave to one node, so the
+replica runs there.
 """
 
 # %% leak
@@ -174,7 +177,7 @@ drills.stop()
 | Pickling | `Could not serialize` | The class refers to a lock, a connection or a client | Create it inside the replica |
 | Scheduling | `to be scheduled` | No node has what is reserved | Reserve less, or add a node |
 | Constructing | `failed to start 3 times in a row` | `__init__` raised | Read the traceback's last line |
-| Constructing | `ModuleNotFoundError` | The node lacks your code or a package | Install it there, or use `runtime_env` |
+| Constructing | `ModuleNotFoundError` | The node lacks your code or a package | Install it there, or list it in `runtime_env`, the option that brings files and packages to a replica |
 | Serving | `running low on memory` | The machine's memory passed the threshold | Use less, run fewer replicas there, or add RAM |
 | Serving | `OutOfDiskError` | The object store and the disk are both full | Hold fewer objects, or free the disk |
 

@@ -218,7 +218,8 @@ drills.stop()
 
 # %% takeaways [markdown]
 """
-The middleware has four settings: origins, methods, headers, and credentials for cookies. Behind Ray
+*Middleware* is code that runs around every route. `CORSMiddleware` has four main settings:
+`allow_origins`, `allow_methods`, `allow_headers`, and `allow_credentials` for cookies. Behind Ray
 Serve, add it in the same way to the FastAPI app that you give to `serve.ingress`.
 
 CORS is not a lock, since any program that is not a browser ignores it. For the same reason chapter

@@ -124,7 +124,8 @@ The total hardly moves as users are added, so each one's share falls. Nothing ru
 A comparison with an untuned opponent proves little. Ollama's settings are environment variables,
 and `OLLAMA_NUM_PARALLEL` is the number of slots.
 
-Slots do cost memory. Each one reserves cache for the whole context, used or not, which is the waste
+Slots do cost memory. The *context*, `OLLAMA_CONTEXT_LENGTH`, is the most tokens in one request, like
+`--max-model-len`. Each slot reserves cache for all of it, used or not, which is the waste
 that chapter 02's blocks avoid. So we also shorten the context to what our requests need.
 
 **Predict.** With a slot for every user, will Ollama's total be fifty times as high?
@@ -206,8 +207,9 @@ speeds.drop(columns="vLLM").rdiv(speeds["vLLM"], axis="index").round(1)
 Read down the first column. You can get almost any ratio that you like, by choosing the number of
 users. Then read across: much of the lead over the default is only the lead of a batch over a queue,
 and one variable takes it away. What remains against tuned Ollama belongs to the engine, and to the
-precision if that differs. Look at vLLM's command above: with `--dtype float32` it reads twice as
-many bytes for each token as Ollama does, which matters most for one user.
+precision if that differs. Look at `--dtype` in vLLM's command above. With `bfloat16`, both servers
+read 16-bit weights. With `float32`, vLLM reads twice as many bytes for each token, which matters
+most for one user.
 
 The last column is the price of Serve. It adds no speed. It adds replicas, scaling and routing.
 

@@ -145,8 +145,9 @@ desk.stop()
 
 # %% takeaways [markdown]
 """
-No ticket is lost now. But a model that is down gets eight calls for each ticket, just as it is trying to
-recover. The rules pull against each other, as they do in production, and the answer lies between.
+No ticket is lost now. But each one costs nine calls: eight to `large`, just as it is trying to
+recover, and one to `small`. The rules pull against each other, as they do in production, and the
+answer lies between.
 
 ## Takeaways
 
