@@ -240,6 +240,9 @@ print(f"TTFT {ttft * 1000:.0f} ms, ITL {itl * 1000:.0f} ms")
 """
 Stop the server when you are done. If you forget, it ends with the kernel. It also ends when you
 interrupt a cell; run its start cell to bring it back.
+
+A kernel keeps its memory after you close the tab, and a few chapters' worth can fill a laptop. So
+when you finish a notebook, choose **Kernel > Shut Down Kernel**.
 """
 
 # %% stop
