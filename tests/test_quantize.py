@@ -47,7 +47,7 @@ if sys.argv[1] == "run":
 
 def test_the_environment_shares_pytorch_and_has_no_cuda_wheels(private_home):
     ours = spec.conda_specs("cpu", "requirements/quantize.yml")
-    assert {name for name in ours if name.startswith("pytorch")} < set(spec.conda_specs("cpu"))
+    assert {name for name in ours if name.startswith("pytorch")} < set(spec.main_conda_specs("cpu"))
     pinned = spec.requirements_file("quantize").read_text()
     assert not re.search(r"://|^(torch|triton|cuda-.*|nvidia-(?!ml-py).*)==", pinned, re.MULTILINE)
     assert len(QuantizePlan().pending()) == 2
@@ -111,6 +111,9 @@ def test_the_container_is_published_on_loopback_and_removed(tmp_path, private_ho
     assert after["--publish"] == f"{server.url.removeprefix('http://')}:{after['--port']}"
     assert after["--publish"].startswith("127.0.0.1:")
     assert after["--mount"] == f'type=bind,"source={tmp_path}/a,b",target=/models'
+    assert after["--user"] == f"{os.getuid()}:{os.getgid()}"
+    assert {"HOME=/tmp", "USER=vllm"} < set(run)
+    assert json.loads((tmp_path / "pull").read_text()) == ["pull", after["vllm"]]
     assert "HF_TOKEN" in run
     assert "not-to-be-shown" not in " ".join(run)
     assert eventually((tmp_path / "rm").exists)

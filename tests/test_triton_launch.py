@@ -138,8 +138,52 @@ def test_the_container_mounts_the_repository_and_is_published_on_loopback(launch
     assert values("--gpus") == ["all"]
     assert values("--mount")[0].endswith('/a,b:""c"" $(d)",target=/models,readonly')
     assert values("--model-repository") == ["/models"]
-    assert "--log-verbose=1" in launch.command[launch.command.index(docker.IMAGE) :]
+    assert "--log-verbose=1" in launch.command[launch.command.index(docker.triton_image()) :]
     assert launch.cleanup == ["docker", "rm", "--force", *values("--name")]
+
+
+CARDS = """0, GPU-aa, NVIDIA L4, 580.82.07, 23034, 412, 17, 8.9
+1, GPU-bb, NVIDIA GeForce RTX 5090, 580.82.07, 32607, 0, 0, 12.0
+2, GPU-cc, NVIDIA B200, 580.82.07, 183359, 0, 0, 10.0
+3, GPU-dd, NVIDIA H100 PCIe, 580.82.07, 81559, 0, 0, 9.0"""
+
+
+@pytest.mark.parametrize(
+    ("visible", "card", "image"),
+    [
+        (None, "GPU-aa", docker.IMAGE),
+        ("1,0", "GPU-bb", docker.BLACKWELL_IMAGE),
+        ("GPU-cc", "GPU-cc", docker.BLACKWELL_IMAGE),
+        ("3,2", "GPU-dd", docker.IMAGE),
+        ("MIG-ee,MIG-ff", "MIG-ee", docker.IMAGE),
+    ],
+)
+def test_the_container_gets_one_card_and_an_image_for_it(
+    visible, card, image, nvidia_smi, tmp_path, monkeypatch
+):
+    nvidia_smi(CARDS)
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "gpu")
+    monkeypatch.delenv("SERVINGLAB_TRITON_IMAGE", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    command = TritonCommand(["tritonserver", f"--model-store={tmp_path}"]).in_container(PORTS)
+    assert f"CUDA_VISIBLE_DEVICES={card}" in command.command[: command.command.index(image)]
+    monkeypatch.setenv("SERVINGLAB_TRITON_IMAGE", "mine:1")
+    assert docker.triton_image() == "mine:1"
+
+
+@pytest.mark.parametrize(
+    ("security", "options"),
+    [
+        ('["name=seccomp,profile=builtin"]', ["--user", f"{os.getuid()}:{os.getgid()}"]),
+        ('["name=seccomp,profile=builtin","name=rootless"]', []),
+    ],
+)
+def test_a_container_writes_as_this_user(security, options, tmp_path, monkeypatch):
+    (tmp_path / "docker").write_text(f"#!/bin/sh\necho '{security}'\n")
+    (tmp_path / "docker").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert docker.own_user_options() == options
 
 
 @pytest.mark.skipif(not shutil.which("docker"), reason="needs Docker's client")

@@ -1,4 +1,4 @@
-"""Whether Triton runs in NVIDIA's container or from its wheel."""
+"""Whether Triton runs in NVIDIA's container or from its wheel, and what a container is given."""
 
 import os
 import shutil
@@ -9,14 +9,21 @@ from servinglab.display import show
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.machine.gpu import skip_card
+from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import profile
 
 # The release whose server is 2.51.0, as the wheel's is.
 IMAGE = "nvcr.io/nvidia/tritonserver:24.10-py3"
+# That one has no kernels for Blackwell. This one has, and needs no more than CUDA 12.9.
+BLACKWELL_IMAGE = "nvcr.io/nvidia/tritonserver:25.06-py3"
+BLACKWELL = (10, 0)
 
 
 def triton_image() -> str:
-    image = os.environ.get("SERVINGLAB_TRITON_IMAGE") or IMAGE
+    image = os.environ.get("SERVINGLAB_TRITON_IMAGE")
+    if not image:
+        gpus = visible_gpus()
+        return BLACKWELL_IMAGE if gpus and gpus[0].capability >= BLACKWELL else IMAGE
     if image.startswith("-"):
         raise BadInputError(_("SERVINGLAB_TRITON_IMAGE must be the name of an image."))
     return image
@@ -40,11 +47,38 @@ def needs_container() -> bool:
     return False
 
 
+def one_card_options() -> list[str]:
+    """Options of `docker run` that leave CUDA only the first visible card.
+
+    Under WSL2 Docker can pass only all cards, so the choice is made inside the container.
+    """
+    gpus = visible_gpus()
+    # `nvidia-smi` does not list a MIG slice as a card, so its name is passed on as it is.
+    card = gpus[0].uuid if gpus else os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    return ["--gpus", "all", "--env", f"CUDA_VISIBLE_DEVICES={card}"]
+
+
+def own_user_options() -> list[str]:
+    """Options of `docker run` under which the files that it writes belong to this user."""
+    # A rootless engine maps root to this user, and any other id to one that cannot write here.
+    if "rootless" in _docker_info("SecurityOptions"):
+        return []
+    return ["--user", f"{os.getuid()}:{os.getgid()}"]
+
+
 @cache
 def _docker_has_gpus() -> bool:
+    runtimes = _docker_info("Runtimes")
+    has_toolkit = "nvidia" in runtimes or bool(shutil.which("nvidia-container-runtime-hook"))
+    return bool(runtimes) and has_toolkit
+
+
+def _docker_info(field: str) -> str:
+    """That field as JSON, or nothing if no engine answers."""
+    command = ["docker", "info", "--format", "{{json ." + field + "}}"]
     try:
-        command = ["docker", "info", "--format", "{{json .Runtimes}}"]
-        runtimes = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):
-        return False
-    return "nvidia" in runtimes.stdout or bool(shutil.which("nvidia-container-runtime-hook"))
+        return ""
+    # Some clients succeed without an engine, and print an empty field.
+    return done.stdout.strip().removeprefix("null")

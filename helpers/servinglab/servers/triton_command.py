@@ -14,7 +14,7 @@ from servinglab.environment.triton import TritonPlan
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.machine import hardware
-from servinglab.machine.docker import triton_image
+from servinglab.machine.docker import one_card_options, triton_image
 from servinglab.machine.profiles import profile
 from servinglab.servers.ports import LOOPBACK, port_number
 
@@ -144,8 +144,7 @@ def container(
     name = _unique_name()
     words = ["docker", "run", "--rm", "--name", name, "--shm-size", "1g", *options]
     if profile().name == "gpu":
-        words += ["--gpus", "all"]
-        words += ["--env", "CUDA_VISIBLE_DEVICES"] if "CUDA_VISIBLE_DEVICES" in os.environ else []
+        words += one_card_options()  # Triton makes `count` instances on each card that it sees.
     for target, folder in mounts.items():
         fields = ["type=bind", f"source={folder.absolute()}", f"target={target}"]
         words += ["--mount", _csv_row(fields if writable else [*fields, "readonly"])]

@@ -12,7 +12,7 @@ from servinglab.diagnose.startup import LONGEST_EVIDENCE
 from servinglab.environment.install import ensure_triton
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.machine.docker import triton_image
+from servinglab.machine.docker import own_user_options, triton_image
 from servinglab.servers.commands import run_command
 from servinglab.servers.supervisor import Supervised, split_command
 from servinglab.servers.triton_command import container
@@ -53,7 +53,7 @@ def run_in_container(
     if not Path(folder).is_dir():
         raise BadInputError(_("There is no folder {folder}.", folder=folder))
     pull_image()
-    options = ["--user", f"{os.getuid()}:{os.getgid()}", "--workdir", "/models"]
+    options = [*own_user_options(), "--workdir", "/models"]
     launch = container(words, {"/models": Path(folder)}, options, writable=True)
     process = Supervised(
         f"run {Path(words[0]).name}", launch.command, cleanup=launch.cleanup, separate_stdout=True
@@ -61,9 +61,9 @@ def run_in_container(
     return process.output(timeout=timeout)
 
 
-def pull_image() -> None:
-    """Apart from a start, because it takes far longer than a start may."""
-    image = triton_image()
+def pull_image(image: str | None = None) -> None:
+    """Triton's by default. Apart from a start, because it takes far longer than a start may."""
+    image = image or triton_image()
     if not run_command(["docker", "images", "--quiet", image], timeout=60):
         run_command(["docker", "pull", image], timeout=PULL_SECONDS)
 
