@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -22,6 +25,7 @@ from servinglab import (
     start_vllm,
     synthetic_requests,
 )
+from servinglab.checks import monitoring as check
 from support import eventually
 
 DEPLOY = deploy_folder()
@@ -58,6 +62,44 @@ def test_queries_reloads_and_clean_up(tmp_path):
         server.reload()
         assert Path(flags["storage.tsdb.path"]).is_dir()
     assert not Path(flags["storage.tsdb.path"]).exists()
+
+
+class TritonCounters(BaseHTTPRequestHandler):
+    """At /cpu a model has one series. At /gpu that one stays at zero, beside the card's."""
+
+    def do_GET(self):
+        lines = []
+        for name, step in (("nv_inference_count", 40), ("nv_inference_exec_count", 10)):
+            value = step * self.server.scrapes
+            if self.path == "/gpu":
+                lines.append(f'{name}{{model="sentiment",gpu_uuid="GPU-ab12"}} {value}\n')
+            lines.append(f'{name}{{model="sentiment"}} {0 if self.path == "/gpu" else value}\n')
+        self.server.scrapes += 1
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write("".join(lines).encode())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("device", "without_sum"), [("cpu", "peaked at 4"), ("gpu", "`sum` them")])
+def test_the_batch_size_check_on_a_model_with_several_series(device, without_sum, tmp_path):
+    exporter = HTTPServer(("127.0.0.1", 0), TritonCounters)
+    exporter.scrapes = 0
+    threading.Thread(target=exporter.serve_forever, daemon=True).start()
+    job = {"job_name": "triton", "metrics_path": f"/{device}", "scrape_interval": "500ms"}
+    job["static_configs"] = [{"targets": [f"127.0.0.1:{exporter.server_port}"]}]
+    (tmp_path / "p.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
+    rows, runs = (f'rate(nv_inference{x}_count{{model="sentiment"}}[5s])' for x in ("", "_exec"))
+    try:
+        with start_prometheus(["prometheus", "--config.file", tmp_path / "p.yml"]) as server:
+            server.wait_for("nv_inference_exec_count >= 60")
+            stack = SimpleNamespace(prometheus=server, began=time.time() - 2, ended=time.time() - 1)
+            assert "peaked at 4" in check.batch_size(f"sum({rows}) / sum({runs})", stack).message
+            assert "upside down" in check.batch_size(f"sum({runs}) / sum({rows})", stack).message
+            assert without_sum in check.batch_size(f"{rows} / {runs}", stack).message
+    finally:
+        exporter.shutdown()
+        exporter.server_close()
 
 
 @pytest.mark.slow

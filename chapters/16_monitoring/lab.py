@@ -79,8 +79,8 @@ second model, so use the label `model`.
 # %% batch
 def batch_size() -> str:
     # begin answer
-    rows = 'rate(nv_inference_count{model="sentiment"}[5s])'
-    executions = 'rate(nv_inference_exec_count{model="sentiment"}[5s])'
+    rows = 'sum(rate(nv_inference_count{model="sentiment"}[5s]))'
+    executions = 'sum(rate(nv_inference_exec_count{model="sentiment"}[5s]))'
     return f"{rows} / {executions}"
     # end answer
 
@@ -123,7 +123,7 @@ an overload, and end when that does. The check causes all of these, and takes ab
 # %% alert
 def rule() -> dict[str, str]:
     # begin answer
-    return {"expr": 'nv_inference_pending_request_count{model="sleepy"} > 16', "for": "5s"}
+    return {"expr": 'sum(nv_inference_pending_request_count{model="sleepy"}) > 16', "for": "5s"}
     # end answer
 
 

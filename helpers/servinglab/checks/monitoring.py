@@ -54,13 +54,13 @@ def p99(promql: str, stack: Stack) -> str:
 @exercise
 def batch_size(promql: str, stack: Stack) -> str:
     rows, runs = (f'nv_inference{kind}_count{{model="sentiment"}}' for kind in ("", "_exec"))
+    # On a GPU a model can have a series with a `gpu_uuid`, beside one without.
+    row_rate, run_rate = (f"sum(rate({counter}[5s]))" for counter in (rows, runs))
     mistakes = {
-        f"{rows} / {runs}": _since_start(),
-        f"rate({runs}[5s]) / rate({rows}[5s])": _(
-            "That is upside down: divide the rows by the executions."
-        ),
+        f"sum({rows}) / sum({runs})": _since_start(),
+        f"{run_rate} / {row_rate}": _("That is upside down: divide the rows by the executions."),
     }
-    return _judge(stack, promql, f"rate({rows}[5s]) / rate({runs}[5s])", mistakes)
+    return _judge(stack, promql, f"{row_rate} / {run_rate}", mistakes)
 
 
 @exercise
