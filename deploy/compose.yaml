@@ -10,6 +10,7 @@ x-models: &models
 
 x-app: &app
   build:
+    # The wheel has a copy at the same place beside its deploy/. See pyproject.toml.
     context: ../helpers/servinglab/apps/three_tier
     dockerfile: ../../../../deploy/app/Dockerfile
     additional_contexts:
@@ -18,7 +19,8 @@ x-app: &app
 
 services:
   triton:
-    image: nvcr.io/nvidia/tritonserver:24.10-py3
+    # A Blackwell card needs a later release, such as 25.06.
+    image: ${SERVINGLAB_TRITON_IMAGE:-nvcr.io/nvidia/tritonserver:24.10-py3}
     command: [tritonserver, --model-repository, /models, --metrics-config, summary_latencies=true]
     volumes: [*models]
     shm_size: 1g

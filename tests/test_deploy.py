@@ -9,6 +9,7 @@ import yaml
 
 from servinglab import ServerError, deploy_folder, run_command
 from servinglab.apps.three_tier.api.settings import Settings
+from servinglab.machine import docker
 from support import ROOT
 
 DEPLOY = deploy_folder()
@@ -53,9 +54,35 @@ def test_there_is_no_default_password():
         compose(GRAFANA_PASSWORD="")
 
 
-def test_the_gpu_file_adds_a_device():
-    resources = compose("compose.gpu.yaml")["triton"]["deploy"]["resources"]
-    assert resources["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+@pytest.mark.parametrize(("chosen", "card"), [("", "0"), ("GPU-ab12", "GPU-ab12")])
+def test_the_gpu_file_gives_triton_one_card(chosen, card):
+    triton = compose("compose.gpu.yaml", TRITON_GPU=chosen)["triton"]
+    assert triton["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert triton["environment"]["CUDA_VISIBLE_DEVICES"] == card
+
+
+@pytest.mark.parametrize("chosen", ["", docker.BLACKWELL_IMAGE])
+def test_tritons_image_is_the_workbooks_unless_one_is_named(chosen):
+    assert compose(SERVINGLAB_TRITON_IMAGE=chosen)["triton"]["image"] == (chosen or docker.IMAGE)
+
+
+def test_the_kuberay_image_takes_pytorch_without_cuda():
+    text = (DEPLOY / "kuberay/Dockerfile").read_text()
+    first, *others = [line.split() for line in re.findall(r"pip install (.*)", text)]
+    [torch] = re.findall(r"^torch==\S+", (ROOT / "requirements/gpu.txt").read_text(), re.M)
+    assert f"{torch}+cpu" in first  # Only the CPU index has such a version.
+    assert first[first.index("--index-url") + 1].endswith("/whl/cpu")
+    assert [word for words in others for word in words if "torch" in word] == []
+
+
+def test_no_query_expects_a_single_series_for_a_triton_model():
+    """On a GPU a model's counters can have a series with a `gpu_uuid`, beside one without."""
+    board = json.loads((DEPLOY / "grafana/dashboards/triton.json").read_text())
+    [group] = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
+    queries = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
+    queries += [rule["expr"] for rule in group["rules"]]
+    joined = r"(sum|max) by \(\w+\) \((rate\()?nv_inference"
+    assert [query for query in queries if "nv_inference" in re.sub(joined, "", query)] == []
 
 
 def test_the_image_pins_what_the_workbook_tests():

@@ -1,5 +1,6 @@
 """The workbook installed outside its checkout, into a Python that has nothing else."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -74,6 +75,30 @@ def test_lab_serves_the_installed_workbook(command, tmp_path):
     assert httpx.get(address, trust_env=False, timeout=120).json()["content"]["cells"]
     used = [Path(f"/proc/{each.pid}/environ").read_bytes() for each in lab.processes()]
     assert any(b"/links/" in variables for variables in used)
+
+
+def test_compose_finds_every_file_that_it_names(command, tmp_path):
+    python = Path(command).with_name("python")
+    asked = "import servinglab; print(servinglab.deploy_folder())"
+    deploy = Path(run(python, "-c", asked, cwd=tmp_path, **OUTSIDE).strip())
+    assert deploy.is_relative_to(python.parents[1].resolve())
+    files = ["-f", deploy / "compose.yaml", "-f", deploy / "compose.gpu.yaml"]
+    needed = {"MODEL_REPOSITORY": str(tmp_path), "GRAFANA_PASSWORD": "for-this-test"}
+    config = run(UV.with_name("docker-compose"), *files, "config", "--format", "json", **needed)
+    services = json.loads(config)["services"]
+    build = services["api"]["build"]
+    assert Path(build["context"], build["dockerfile"]).is_file()
+    assert Path(build["additional_contexts"]["deploy"], "requirements.txt").is_file()
+    mounts = [mount for service in services.values() for mount in service.get("volumes", [])]
+    assert all(Path(mount["source"]).is_dir() for mount in mounts if mount["type"] == "bind")
+
+    def sources(app):
+        found = (path for path in app.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(app) for path in found}
+
+    expected = sources(ROOT / "helpers/servinglab/apps/three_tier")
+    assert sources(Path(build["context"])) == expected
+    assert sources(deploy.parents[1] / "apps/three_tier") == expected  # The copy is not a move.
 
 
 def test_export_finds_its_templates(command, tmp_path):
