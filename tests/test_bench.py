@@ -4,7 +4,7 @@ from importlib import import_module
 import pytest
 
 from servinglab import ServerError, chat_requests
-from servinglab.bench import pairing
+from servinglab.bench import generation, pairing
 from servinglab.bench.catalogue import BENCHMARKS
 from servinglab.cli import main
 from support import servinglab
@@ -48,12 +48,39 @@ def test_one_that_cannot_run_costs_only_its_own_line(monkeypatch, capsys):
             raise ServerError("it died")
         return {"benchmark": benchmark.name}
 
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "cpu")
     monkeypatch.setattr(pairing, "run", run)
     monkeypatch.setattr("servinglab.cli.bench.NEEDS_ENVIRONMENT", False)
     assert main(["bench", "--json", "--lang", "en"]) == 1
     printed = capsys.readouterr()
     assert len([json.loads(line) for line in printed.out.splitlines()]) == 6
     assert "vllm-start: it died" in printed.err
+
+
+def test_the_gpu_profile_leaves_out_comparisons_of_cpu_settings(monkeypatch, capsys):
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "gpu")
+    monkeypatch.setattr(pairing, "run", lambda benchmark, rounds, report: benchmark.name)
+    monkeypatch.setattr("servinglab.cli.bench.NEEDS_ENVIRONMENT", False)
+    assert main(["bench", "--json", "--lang", "en"]) == 0
+    printed = capsys.readouterr()
+    assert len(printed.out.splitlines()) == 5
+    assert "vllm-" not in printed.out
+    assert "CPU settings: vllm-tuning, vllm-start" in printed.err
+
+
+def test_naming_one_of_those_on_the_gpu_profile_is_refused(private_home, monkeypatch):
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "gpu")
+    done = servinglab("bench", "load-generator", "vllm-start")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "`vllm-start` compares CPU settings" in done.stderr
+    assert not private_home.exists()
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [("7.5", "float16"), ("8.9", "bfloat16")])
+def test_a_gpu_chooses_its_own_data_type(capability, dtype, nvidia_smi):
+    nvidia_smi(f"0, GPU-ab12, A card, 580.82.07, 15360, 0, 0, {capability}")
+    assert "--dtype" not in generation.common_flags()
+    assert generation.about(1, 1)["dtype"] == dtype
 
 
 @pytest.mark.parametrize(

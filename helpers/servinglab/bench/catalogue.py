@@ -10,6 +10,7 @@ class Benchmark:
     module: str  # holds a function of the same name, with underscores
     compares: str
     target: tuple[float, float] | None = None  # Those with none run only when they are named.
+    cpu_only: bool = False  # It compares settings that the gpu profile does not make.
 
 
 def _at_least(ratio: float) -> tuple[float, float]:
@@ -19,8 +20,12 @@ def _at_least(ratio: float) -> tuple[float, float]:
 _ALL = [
     Benchmark("ollama-default", "engines", "our vLLM / default Ollama, 50 users", _at_least(8)),
     Benchmark("ollama-tuned", "engines", "our vLLM / tuned Ollama, 50 users", _at_least(3)),
-    Benchmark("vllm-tuning", "engines", "our vLLM / default vLLM, 50 users", _at_least(1.5)),
-    Benchmark("vllm-start", "engines", "default vLLM's start-up / ours", _at_least(1.5)),
+    Benchmark(
+        "vllm-tuning", "engines", "our vLLM / default vLLM, 50 users", _at_least(1.5), cpu_only=True
+    ),
+    Benchmark(
+        "vllm-start", "engines", "default vLLM's start-up / ours", _at_least(1.5), cpu_only=True
+    ),
     Benchmark("serve-overhead", "serve", "behind Serve / direct, 10 users", _at_least(0.9)),
     Benchmark("triton-batching", "triton", "batched / unbatched, 16 users", _at_least(3.3)),
     Benchmark("load-generator", "generator", "run_load / vllm bench serve", (0.95, 1.05)),

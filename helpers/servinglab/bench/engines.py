@@ -15,7 +15,7 @@ from servinglab.servers.ollama import OllamaServer, start_ollama
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised
 from servinglab.servers.vllm import VllmServer
-from servinglab.servers.vllm_settings import variables
+from servinglab.servers.vllm_settings import private_variables
 
 USERS = 50
 SLOTS = (8, 16, 32, 50)
@@ -104,7 +104,7 @@ def _plain_vllm(*, eager: bool) -> VllmServer:
     """The `vllm` program with its own defaults, apart from loopback, telemetry and the cache."""
     port = Port()
     command = ["vllm", "serve", *common_flags(), "--host", LOOPBACK, "--port", str(port.number)]
-    private = variables("gpu", offline=True, eager=eager, one_worker=False)  # no CPU tuning
+    private = private_variables(offline=True)
     private |= {"TORCH_COMPILE_DISABLE": "1"} if eager and not shutil.which("g++") else {}
     began = time.monotonic()
     command += ["--enforce-eager"] if eager else []

@@ -10,23 +10,29 @@ from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.statistics import summarize
 from servinglab.load.workload import Request, Target, chat_requests
+from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import profile
 from servinglab.servers.vllm import VllmServer, start_vllm
 
 MAX_MODEL_LEN = 2048
+FIRST_WITH_BFLOAT16 = (8, 0)
 
 
 def dtype() -> str:
-    return cpu_dtype() if profile().name == "cpu" else "bfloat16"
+    """On a GPU this is what vLLM chooses by itself, for a model that is stored as bfloat16."""
+    if profile().name == "cpu":
+        return cpu_dtype()
+    gpus = visible_gpus()
+    return "float16" if gpus and gpus[0].capability < FIRST_WITH_BFLOAT16 else "bfloat16"
 
 
 def common_flags() -> list[str]:
     """What both sides get. On a GPU the cache leaves room for the other side's server."""
-    cache = ["--kv-cache-memory-bytes", "512M"]
+    flags = [profile().model, "--max-model-len", str(MAX_MODEL_LEN)]
     if profile().name == "gpu":
-        cache = ["--gpu-memory-utilization", "0.4"]
-    return [profile().model, "--max-model-len", str(MAX_MODEL_LEN), "--dtype", dtype(), *cache]
+        return [*flags, "--gpu-memory-utilization", "0.4"]
+    return [*flags, "--dtype", dtype(), "--kv-cache-memory-bytes", "512M"]
 
 
 def our_vllm() -> VllmServer:

@@ -19,7 +19,7 @@ from servinglab.load.workload import synthetic_requests
 from servinglab.machine.profiles import profile
 from servinglab.servers.commands import run_command
 from servinglab.servers.vllm import VllmServer
-from servinglab.servers.vllm_settings import variables
+from servinglab.servers.vllm_settings import private_variables
 
 USERS, REQUESTS, PROMPT_TOKENS = 50, 100, 32
 SHORT = 4  # tokens in and out, when the number of requests is what matters
@@ -55,7 +55,7 @@ def generator_scaling() -> Iterator[Pair]:
 
 
 def _vllm_bench(server: VllmServer) -> dict[str, float]:
-    environment = variables("gpu", offline=True, eager=True, one_worker=False)  # no CPU tuning
+    environment = private_variables(offline=True)
     environment |= {"OPENAI_API_KEY": server.api_key, "NO_PROXY": "127.0.0.1"}
     with tempfile.TemporaryDirectory(prefix="servinglab-bench-") as scratch:
         report = Path(scratch, "report.json")

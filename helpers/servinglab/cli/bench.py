@@ -9,6 +9,7 @@ from typing import Any
 from servinglab.bench.catalogue import BENCHMARKS
 from servinglab.errors import BadInputError, ServerError, SetupError
 from servinglab.i18n import _
+from servinglab.machine.profiles import profile
 
 NEEDS_ENVIRONMENT = True
 ROUNDS = range(3, 51)
@@ -34,6 +35,14 @@ def validate(arguments: argparse.Namespace) -> None:
                 names=", ".join(BENCHMARKS),
             )
         )
+    for name in filter(_is_left_out, arguments.names):
+        raise BadInputError(
+            _(
+                "`{name}` compares CPU settings, so it does not run on the gpu profile. To run it "
+                "here, set SERVINGLAB_PROFILE=cpu.",
+                name=name,
+            )
+        )
     if arguments.rounds not in ROUNDS:
         raise BadInputError(
             _("`--rounds` is from {least} to {most}.", least=ROUNDS[0], most=ROUNDS[-1])
@@ -48,6 +57,14 @@ def main(arguments: argparse.Namespace) -> int:
     names = arguments.names or [name for name, each in BENCHMARKS.items() if each.target]
     if not arguments.json:
         print(one_line(), flush=True)
+    if left_out := list(filter(_is_left_out, names)):
+        names = [name for name in names if name not in left_out]
+        _note(
+            _(
+                "Left out on the gpu profile, because they compare CPU settings: {names}",
+                names=", ".join(left_out),
+            )
+        )
     failed = False
     for name in dict.fromkeys(names):
         _note(name)
@@ -60,6 +77,10 @@ def main(arguments: argparse.Namespace) -> int:
         else:
             print(json.dumps(result) if arguments.json else _line(result), flush=True)
     return int(failed)
+
+
+def _is_left_out(name: str) -> bool:
+    return BENCHMARKS[name].cpu_only and profile().name == "gpu"
 
 
 def _note(text: str) -> None:
