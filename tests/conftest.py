@@ -4,10 +4,12 @@ import stat
 import pytest
 from hypothesis import settings
 
+from cards import Card, write_nvidia_smi
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import detect
 from servinglab.servers.supervisor import stop_owned
 
+pytest.register_assert_rewrite("lab_attempts")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 os.environ["SERVINGLAB_LANG"] = "en"
@@ -41,12 +43,15 @@ def private_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def nvidia_smi(tmp_path, monkeypatch):
-    """Installs an `nvidia-smi` that prints the given report."""
+    """Installs an `nvidia-smi` that prints the given text, or reports the given cards."""
 
-    def install(report, status=0):
+    def install(*report, status=0):
         program = tmp_path / "bin/nvidia-smi"
         program.parent.mkdir(exist_ok=True)
-        program.write_text(f"#!/bin/sh\ncat <<'END'\n{report}\nEND\nexit {status}\n")
+        if isinstance(report[0], Card):
+            write_nvidia_smi(program.parent, *report)
+        else:
+            program.write_text(f"#!/bin/sh\ncat <<'END'\n{report[0]}\nEND\nexit {status}\n")
         program.chmod(stat.S_IRWXU)
         monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
         for name in ("SERVINGLAB_PROFILE", "CUDA_VISIBLE_DEVICES"):

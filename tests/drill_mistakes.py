@@ -2,13 +2,13 @@
 
 from servinglab import diagnose_log
 from servinglab.drills.cases import CASES
-from servinglab.drills.drill import _can_run
+from servinglab.drills.drill import _unmet_need
 from servinglab.i18n import speaking
 
 SAME, OTHER = "same reason", "another way"
 # Plausible edits of the broken config, what the check says, and the cause that then shows.
 MISTAKES = {
-    "summariser": [("1.0", "0.95", "was not started", None)] * (not _can_run(CASES["flagship"])),
+    "summariser": [("1.0", "0.95", "was not started", None)] * bool(_unmet_need(CASES["flagship"])),
     "policy-bot": [
         ("max_tokens=200", "max_tokens=199", SAME, "prompt-too-long"),
         ("* 18", "* 1", "read only", None),

@@ -15,7 +15,7 @@ from servinglab.book.chapters import all_chapters
 from servinglab.book.source import read_cells, with_answers, without_answers
 from servinglab.display import card
 from servinglab.drills.cases import BY_CHAPTER, CASES
-from servinglab.drills.drill import HINTS, Drill, _can_run, _with_log
+from servinglab.drills.drill import HINTS, Drill, _unmet_need, _with_log
 from servinglab.drills.rigs import browser
 from servinglab.i18n import LANGUAGES, speaking
 
@@ -41,7 +41,7 @@ def in_its_lane(name):
 )
 def test_a_drill_fails_is_named_and_works_once_mended(name):
     case = CASES[name]
-    if not _can_run(case):
+    if _unmet_need(case):
         pytest.skip(f"needs a {case.needs}")
     if case is BY_CHAPTER["20"][0] or case is BY_CHAPTER["19"][0]:
         drills.stop()  # the last chapter's servers
@@ -80,7 +80,7 @@ def test_stop_leaves_no_process_and_no_file():
 
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].needs != "cpu"])
 def test_without_a_gpu_the_message_is_labelled_an_example_and_nothing_passes(name, capsys):
-    if _can_run(CASES[name]):
+    if not _unmet_need(CASES[name]):
         pytest.skip("this machine runs it")
     drill = drills.start(name)
     assert "an example that we wrote" in capsys.readouterr().out

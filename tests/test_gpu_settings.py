@@ -1,26 +1,19 @@
 """What can be known about the gpu profile without a card: its pins, flags, configs and sizes."""
 
-import ast
 import re
 import shlex
-from itertools import product
 
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from command_scan import CHAPTERS, UNKNOWN, Source, vllm_commands
 from servinglab import ignored_keys, plan_memory
-from servinglab.drills.cases import CASES
 from servinglab.machine.profiles import PROFILES
 from servinglab.memory.large_models import FLAGS, LARGE_MODELS, large_model
-from servinglab.servers.ray_vllm import vllm_replica
 from servinglab.servers.vllm_settings import ServeCommand
 from support import ROOT
-
-CHAPTERS = sorted(ROOT.glob("chapters/*/*.py"))
-UNKNOWN = "54321"  # Stands for what only a run can tell. It is a valid number, name and port.
-OTHER_PROGRAMS = re.compile(r"start_ray|start_triton|start_ollama|run_command|run_in_container")
 
 SMOLLM2_360M = {
     "model_type": "llama",
@@ -62,78 +55,6 @@ def test_both_profiles_pin_the_same_servers():
     assert f"pytorch={gpu['torch']}" in (ROOT / "environment.yml").read_text()
 
 
-class Source:
-    """The texts that a Python file can build, followed through its assignments and loops."""
-
-    def __init__(self, code):
-        self.nodes = list(ast.walk(ast.parse(code)))
-
-    def texts(self):
-        inner = {part for n in self.nodes if isinstance(n, ast.JoinedStr) for part in n.values}
-        prose = {n.value for n in self.nodes if isinstance(n, ast.Expr)}
-        keys = {n.slice for n in self.nodes if isinstance(n, ast.Subscript)}
-        kinds = (ast.Constant, ast.JoinedStr, ast.BinOp, ast.Call, ast.AugAssign)
-        whole = [n for n in self.nodes if isinstance(n, kinds) and n not in inner | prose | keys]
-        return {text for node in whole for text in self.values(node)}
-
-    def assigned(self):
-        nodes = [node.value for node in self.nodes if isinstance(node, ast.Assign)]
-        return {text for node in nodes for text in self.values(node)}
-
-    def values(self, node):
-        match node:
-            case ast.Constant(value=value) if value is not None:
-                return [str(value)]
-            case ast.FormattedValue(value=value):
-                return self.values(value)
-            case ast.IfExp(body=body, orelse=otherwise):
-                return self.values(body) + self.values(otherwise)
-            case ast.JoinedStr(values=parts):
-                return ["".join(texts) for texts in product(*map(self.values, parts))]
-            case ast.BinOp(a, ast.Add(), b) | ast.AugAssign(a, ast.Add(), b):
-                pairs = product(self.values(a), self.values(b))
-                return [x + y if " " in x + y else UNKNOWN for x, y in pairs]
-            case ast.Call(ast.Attribute(text, "replace"), [ast.Constant(old), ast.Constant(new)]):
-                return [each.replace(str(old), str(new)) for each in self.values(text)]
-            case ast.Name(id=name):
-                nodes = self._latest(name, node.lineno)
-                return [text for each in nodes for text in self.values(each)] or [UNKNOWN]
-        return [UNKNOWN]
-
-    def _items(self, node):
-        if isinstance(node, ast.List | ast.Tuple):
-            return node.elts
-        named = isinstance(node, ast.Name)
-        parts = self._latest(node.id, node.lineno) if named else ast.iter_child_nodes(node)
-        return [
-            item for part in parts if not isinstance(part, ast.Call) for item in self._items(part)
-        ]
-
-    def _latest(self, name, before):
-        bound = {}
-        for node in self.nodes:
-            match node:
-                case ast.Assign([ast.Name(id=target)], value) if target == name:
-                    bound[node.end_lineno] = [value]
-                case ast.AugAssign(ast.Name(id=target)) if target == name:
-                    bound[node.end_lineno] = [node]
-                case ast.For(ast.Name(id=target), items) if target == name:
-                    if node.lineno < before:
-                        bound[node.lineno] = self._items(items)
-                case ast.arg(arg=target) if target == name:
-                    bound[node.lineno] = []
-        return bound.get(max((line for line in bound if line < before), default=0), [])
-
-
-def vllm_commands(code):
-    source = Source(code)
-    commands = {text for text in source.texts() if re.match(r"\s*vllm serve \S", text)}
-    if not OTHER_PROGRAMS.search(code):  # Then a bare string of flags, as in a lab, is vLLM's.
-        flags = [text for text in source.assigned() if re.match(r"--\w", text)]
-        commands |= {f"vllm serve model {text}" for text in flags}
-    return commands
-
-
 def test_the_scan_follows_names_and_loops():
     code = (
         '"""vllm serve is prose here."""\n'
@@ -147,75 +68,6 @@ def test_the_scan_follows_names_and_loops():
     endings = ["--a 1", "--a 1 --b", "--a 1 --b --c", "--a 1 --b --d"]
     expected = {f"vllm serve {UNKNOWN} {ending}" for ending in endings}
     assert vllm_commands(code) == expected | {"vllm serve model --e 2"}
-
-
-@pytest.fixture(scope="module")
-def refusal():
-    """What vLLM's parser has against a command, once the gpu profile has completed it."""
-    from vllm.entrypoints.launchers.cli_args import make_arg_parser, validate_parsed_serve_args
-    from vllm.utils.argparse_utils import FlexibleArgumentParser
-
-    def refuse(message):
-        raise ValueError(message)
-
-    parser = make_arg_parser(FlexibleArgumentParser())
-    parser.error = refuse
-
-    def judge(command):
-        words = ServeCommand(shlex.split(command)).completed("gpu", 8000).words[2:]
-        for index in reversed(range(1, len(words))):
-            if words[index] == UNKNOWN:  # Unknown flags cannot be judged, nor an unknown choice.
-                action = parser._option_string_actions.get(words[index - 1])
-                if action and action.choices:
-                    words[index] = str(next(iter(action.choices)))
-                elif not action or action.nargs == 0:
-                    del words[index]
-        try:
-            validate_parsed_serve_args(parser.parse_args(words))
-        except (ValueError, TypeError) as error:
-            return str(error)
-        return ""
-
-    return judge
-
-
-@pytest.mark.slow
-def test_vllm_accepts_the_profiles_flags_and_not_just_any(refusal):
-    assert refusal(f"vllm serve {PROFILES['gpu'].model}") == ""
-    assert "--swap-space" in refusal(f"vllm serve model --swap-space {UNKNOWN}")
-    assert "--dtype" in refusal("vllm serve model --dtype int4")
-
-
-@pytest.mark.slow
-def test_vllm_accepts_every_command_in_the_chapters(refusal):
-    refused = {}
-    for path in CHAPTERS:
-        code = path.read_text()
-        commands = vllm_commands(code)
-        assert commands or "start_vllm(" not in code, f"the scan finds no command in {path}"
-        refused |= {(path.parent.name, c): why for c in commands if (why := refusal(c))}
-    assert refused == {}
-
-
-@pytest.mark.slow
-def test_vllm_accepts_every_command_in_the_drills(refusal):
-    configs = [config for case in CASES.values() for config in (case.config, case.mended)]
-    commands = [config for config in configs if config.startswith("vllm serve")]
-    assert commands
-    assert {command: why for command in commands if (why := refusal(command))} == {}
-
-
-@pytest.mark.slow
-def test_vllm_accepts_the_replicas_engine_arguments(refusal, monkeypatch):
-    monkeypatch.setenv("SERVINGLAB_PROFILE", "gpu")
-    engine, actor = vllm_replica("model")
-    flags = [f"--{name} {value}" for name, value in engine.items() if name != "model"]
-    assert refusal(f"vllm serve model {' '.join(flags)}".replace(" True", "")) == ""
-
-    from vllm import AsyncEngineArgs
-
-    assert engine.keys() <= AsyncEngineArgs.__dataclass_fields__.keys()
-    assert actor["num_gpus"] == 1
 
 
 def serve_configs(document):

@@ -3,81 +3,14 @@
 Every exercise is checked as a stub, then with each plausible mistake, and then solved.
 """
 
-import ast
-
 import pytest
-from nbformat.v4 import new_code_cell
 
-from mistakes import MISTAKES
+from lab_attempts import work_through
 from servinglab.book.chapters import all_chapters
-from servinglab.book.execute import execute, load
-from servinglab.book.source import read_cells, with_answers, without_answers
-from servinglab.drills.cases import BY_CHAPTER
-from support import ROOT
-
-IN_ENGLISH = """
-with __import__("servinglab.i18n").i18n.speaking("en"):
-    _outcome = ({check}
-    )
-_outcome.status, _outcome.message
-"""
-DRILL_MISTAKES = """
-__import__("runpy").run_path({file!r})["name_the_cause_and_mend_wrongly"]({drill})
-"""
-
-
-def is_made_of_drills(chapter):
-    return f"{chapter.number:02}" in BY_CHAPTER
-
-
-def attempts(chapter):
-    """The exercise, the answer, its check, and the status and words to expect."""
-    cells = {cell.id: cell for cell in read_cells(chapter.source / "lab.py")}
-    checks = {c.id.removesuffix("-check"): c.text for c in cells.values() if "check" in c.tags}
-    assert 3 <= len(checks) <= 5
-    assert {mistake[0] for mistake in MISTAKES[chapter.name]} == set(checks)
-    for exercise, check in checks.items():
-        yield exercise, without_answers(cells[exercise]), check, "not_attempted", ""
-    for exercise, right, wrong, hint in MISTAKES[chapter.name]:
-        solution = with_answers(cells[exercise])
-        assert right in solution
-        yield exercise, solution.replace(right, wrong, 1), checks[exercise], "wrong", hint
+from servinglab.book.execute import load
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "chapter", [c for c in all_chapters() if not is_made_of_drills(c)], ids=lambda c: c.name
-)
+@pytest.mark.parametrize("chapter", all_chapters(), ids=lambda chapter: chapter.name)
 def test_each_mistake_gets_its_hint_and_then_the_solution_passes(chapter, subtests):
-    notebook = load(chapter, "solution", chapter.test_language(shift=1))
-    expected = {}
-    for exercise, answer, check, *outcome in attempts(chapter):
-        verdict = new_code_cell(IN_ENGLISH.format(check=check), id=f"{exercise}-{len(expected)}")
-        solved = [cell.id for cell in notebook.cells].index(exercise)
-        notebook.cells[solved:solved] = [new_code_cell(answer), verdict]
-        expected[verdict.id] = outcome
-    done = execute(notebook)
-    assert not done.error, done.error
-    shown = {cell.id: cell.get("outputs") for cell in done.notebook.cells}
-    for name, (status, hint) in expected.items():
-        with subtests.test(f"{name}: {hint}"):
-            [result] = (out for out in shown[name] if out.output_type == "execute_result")
-            found, message = ast.literal_eval(result.data["text/plain"])
-            assert (found, hint in message) == (status, True), message
-    done.raise_if_failed()
-    assert done.checks()["passed"] == len({mistake[0] for mistake in MISTAKES[chapter.name]})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "chapter", list(filter(is_made_of_drills, all_chapters())), ids=lambda c: c.name
-)
-def test_each_drill_is_named_and_mended_wrongly_and_then_the_solution_passes(chapter):
-    notebook = load(chapter, "solution", chapter.test_language(shift=1))
-    starts = [cell for cell in notebook.cells if " = drills.start(" in cell.source]
-    for cell in starts:
-        file, drill = str(ROOT / "tests/drill_mistakes.py"), cell.source.partition(" = ")[0]
-        cell.source += DRILL_MISTAKES.format(file=file, drill=drill)
-    done = execute(notebook)
-    done.raise_if_failed()
-    assert done.checks()["passed"] == len(starts) >= 3
+    work_through(chapter, load(chapter, "solution", chapter.test_language(shift=1)), subtests)

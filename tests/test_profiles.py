@@ -1,29 +1,95 @@
 """Choosing settings for the hardware. The GPU cases test our choices, not a GPU."""
 
 import math
+import re
+from dataclasses import replace
 
 import pytest
 
-from servinglab import BadInputError, needs_gpu, profile, watch_gpu
-from servinglab.environment.spec import conda_specs
-from servinglab.machine import probes
+from cards import CARDS, Card, write_nvidia_smi
+from servinglab import BadInputError, cli, needs_gpu, profile, watch_gpu
+from servinglab.environment import preflight
+from servinglab.environment.spec import main_conda_specs
+from servinglab.machine import cuda, nvidia, probes
 from servinglab.servers.vllm_settings import ServeCommand
+from support import free_port, servinglab
 
-CARD = "0, GPU-ab12, NVIDIA L4, 580.82.07, 23034, 412, 17"
+CARD = "0, GPU-ab12, NVIDIA L4, 580.82.07, 23034, 412, 17, 8.9"
+L4, V100 = CARDS["L4"], Card("Tesla V100-SXM2-16GB", "7.0", 16384)
+
+
+@pytest.mark.parametrize("name", CARDS)
+def test_a_card_that_can_work_gets_the_gpu_profile(nvidia_smi, name):
+    nvidia_smi(CARDS[name])
+    assert (profile().name, cuda.obstacle()) == ("gpu", "")
 
 
 @pytest.mark.parametrize(
-    ("report", "status", "expected"),
+    ("cards", "said"),
     [
-        (CARD, 0, "gpu"),
-        (CARD.replace("580.", "535."), 0, "cpu"),
-        ("NVIDIA-SMI has failed", 9, "cpu"),
-        ("No devices were found", 0, "cpu"),
+        ([V100], r"V100.* 7\.0, .*7\.5.* Use a T4"),
+        ([replace(V100, driver="535.104.05")], "Use a T4"),
+        ([Card("NVIDIA GeForce GTX 1080 Ti", "6.1", 11264)], r"6\.1"),
+        ([Card("NVIDIA GeForce MX450", "7.5", 2048)], "2048 MiB.*4 GB"),
+        ([replace(L4, driver="570.86.10")], r"570\.86\.10 is too old.*580"),
+        ([replace(L4, driver="470.57.02")], r"470\.57\.02 is too old.*580"),
+        ([V100, L4], "To use NVIDIA L4, set CUDA_VISIBLE_DEVICES=1"),
+        (["Failed to initialize NVML: Driver/library version mismatch"], "mismatch.*restart"),
+        (["No devices were found"], "No devices were found"),
     ],
 )
-def test_the_profile_follows_the_driver(nvidia_smi, report, status, expected):
-    nvidia_smi(report, status)
+def test_a_card_that_cannot_gets_the_cpu_profile_and_one_line(nvidia_smi, capsys, cards, said):
+    nvidia_smi(*cards)
+    assert profile().name == "cpu"
+    cli._explain_unused_card()
+    assert re.fullmatch(rf"Using the cpu profile\. .*{said}.*\n", capsys.readouterr().err)
+    assert re.search(said, preflight.check_gpu("cpu").fix)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"), [("1", "gpu"), ("GPU-00000001", "gpu"), ("0,1", "cpu"), ("-1,1", "cpu")]
+)
+def test_the_first_visible_card_decides(nvidia_smi, monkeypatch, chosen, expected):
+    nvidia_smi(V100, L4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
     assert profile().name == expected
+
+
+def test_under_wsl_the_driver_is_found_off_the_path(monkeypatch, tmp_path):
+    write_nvidia_smi(tmp_path, CARDS["laptop"])
+    monkeypatch.setattr(nvidia, "WSL_FOLDER", str(tmp_path))
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert [gpu.capability for gpu in nvidia.report().gpus] == [(8, 9)]
+
+
+@pytest.mark.parametrize(
+    ("card", "variables", "said"),
+    [(V100, {"SERVINGLAB_PROFILE": "gpu"}, "capability 7.0"), (L4, {"CC": "cc-9"}, "Unset CC")],
+)
+def test_doctor_and_the_installer_refuse_alike(private_home, nvidia_smi, card, variables, said):
+    nvidia_smi(card)
+    variables = variables | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    doctor, run = servinglab("doctor", **variables), servinglab("run", "00", **variables)
+    assert (doctor.returncode, run.returncode) == (1, 1)
+    assert said in doctor.stdout and said in run.stderr
+    assert not private_home.exists()
+
+
+@pytest.mark.parametrize(
+    ("card", "flags", "share"),
+    [
+        (L4, "", "0.8"),
+        (CARDS["laptop"], "", "0.73"),
+        (replace(L4, used_mib=15000), "", "0.29"),
+        (replace(L4, used_mib="[N/A]"), "", "0.8"),
+        (replace(L4, used_mib=15000), "--kv-cache-memory-bytes 256M", "0.05"),
+        (L4, "--gpu-memory-utilization=0.95", "0.95"),
+    ],
+)
+def test_vllm_asks_for_no_more_than_is_free(nvidia_smi, card, flags, share):
+    nvidia_smi(card)
+    full = ServeCommand(f"vllm serve m {flags}".split()).completed("gpu", 9)
+    assert full.value("--gpu-memory-utilization") == share
 
 
 def test_a_hidden_card_is_not_used(nvidia_smi, monkeypatch, capsys):
@@ -47,13 +113,15 @@ def test_an_unknown_profile_is_refused(monkeypatch):
         profile()
 
 
-def test_the_gpu_profile_gets_none_of_the_cpu_tuning():
+def test_the_gpu_profile_gets_none_of_the_cpu_tuning(nvidia_smi):
+    nvidia_smi(L4)
     full = ServeCommand(["vllm", "serve", "m"]).completed("gpu", 9)
     added = "--gpu-memory-utilization 0.8 --host 127.0.0.1 --port 9"
     assert " ".join(full.executable("gpu", quick_start=True)) == f"vllm serve m {added}"
     assert not {"LD_PRELOAD", "TORCH_COMPILE_DISABLE"} & set(full.environment("gpu"))
-    assert not any("torch" in spec for spec in conda_specs("gpu"))
-    assert "pytorch ==2.13.0 cpu*" in conda_specs("cpu")
+    assert not any("torch" in spec for spec in main_conda_specs("gpu"))
+    assert "gxx 14.*" in set(main_conda_specs("gpu")) - set(main_conda_specs("cpu"))
+    assert "pytorch ==2.13.0 cpu*" in main_conda_specs("cpu")
 
 
 def test_a_learners_flags_win_however_they_are_spelled():

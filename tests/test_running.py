@@ -1,7 +1,5 @@
 """Running notebooks: a failure names its chapter and cell, and a skip is not a pass."""
 
-from types import SimpleNamespace
-
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 
@@ -74,22 +72,14 @@ def test_a_parameter_stays_text():
 
 
 def test_every_chapter_has_a_stage_for_its_lesson_and_one_for_its_solution():
-    names = [name for lane in vars(suite._lanes(everything=True)).values() for name in lane]
+    names = [name for lane in vars(suite.all_lanes()).values() for name in lane]
     for chapter in all_chapters():
         lesson, solution = (name for name in names if name.startswith(chapter.slug))
         assert ("lesson" in lesson, "solution" in solution) == (True, True)
 
 
-def test_stages_past_the_time_limit_are_named_and_never_pass(monkeypatch, capsys):
-    clock = [0]
-
-    def two_minutes():
-        clock[0] += 120
-        return suite.Tally(passed=1)
-
-    stages = {"first": two_minutes, "second": two_minutes}
-    monkeypatch.setattr(suite, "_lanes", lambda everything: suite.Lanes(stages, {}, {}, {}))
-    monkeypatch.setattr(suite, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    assert suite.run_suite(everything=True, minutes=1) == 0
+def test_a_stage_that_ran_nothing_is_a_failure(capsys):
+    stages = {"ran": lambda: suite.Tally(passed=1), "idle": lambda: suite.Tally(skipped=3)}
+    assert suite.run_suite(suite.Lanes(stages, {}, {}, {})) == 1
     report = capsys.readouterr().out
-    assert report.endswith("NOT RUN, out of time: second\n1 passed, 0 failed, 1 skipped\n")
+    assert report.endswith("FAILED idle: it did not run\n1 passed, 1 failed, 3 skipped\n")

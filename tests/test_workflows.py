@@ -36,7 +36,7 @@ def test_a_workflow_can_only_read_and_has_a_time_limit(name):
         assert "permissions" not in job
         assert int(job["timeout-minutes"]) < 24 * 60
         [checkout] = [step for step in job["steps"] if "/checkout@" in step.get("uses", "")]
-        assert checkout["with"] == {"persist-credentials": "false"}
+        assert checkout["with"]["persist-credentials"] == "false"
 
 
 def test_no_pull_request_reaches_the_gpu_machine():
@@ -55,13 +55,20 @@ def test_the_gpu_run_is_nightly_but_not_in_a_fork():
     assert JOB["if"] == "github.event_name == 'workflow_dispatch' || !github.event.repository.fork"
 
 
+def test_the_nightly_run_is_one_pass_and_the_matrix_is_on_demand():
+    conditions = {"--matrix" in step["run"]: step["if"] for step in steps_with("test --gpu")}
+    assert conditions == {False: "${{ !inputs.matrix }}", True: "${{ inputs.matrix }}"}
+    assert GPU["on"]["workflow_dispatch"]["inputs"]["matrix"]["default"] == "false"
+
+
 def test_gpu_runs_wait_for_each_other():
     assert GPU["concurrency"] == {"group": "gpu", "cancel-in-progress": "false"}
 
 
 def test_the_benchmarks_follow_even_failed_notebooks():
-    [notebooks], [benchmarks] = steps_with("test --gpu"), steps_with("bench --json")
-    assert JOB["steps"].index(notebooks) < JOB["steps"].index(benchmarks)
+    order = steps_with("prefetch") + steps_with("test --gpu") + steps_with("bench --json")
+    assert order == [step for step in JOB["steps"] if step in order]
+    benchmarks = order[-1]
     assert benchmarks["if"] == "${{ !cancelled() }}"
     assert GPU["defaults"]["run"]["shell"] == "bash"
     assert not any("continue-on-error" in step for step in JOB["steps"])
@@ -86,3 +93,4 @@ def test_the_launcher_knows_each_command(command):
 def test_pushes_and_pull_requests_get_the_cpu_suite():
     assert {"push", "pull_request"} <= set(WORKFLOWS["cpu"]["on"])
     assert WORKFLOWS["cpu"]["jobs"]["cpu"]["steps"][-1]["run"] == ".ci/run"
+    assert (ROOT / ".ci/run").read_text().endswith(" ./servinglab test --ci\n")

@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 150
     steps:
-      # A hosted runner promises 14 GB. The environments take about 12 GiB, before any model.
+      # A hosted runner promises 14 GB. The environments take about 20 GiB with the CUDA packages.
       - name: Free disk space
         run: |
           sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
@@ -36,7 +36,8 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # What runs is chosen from the history.
 
       - run: .ci/run
         env:
-          CI_MINUTES: 140
+          CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}

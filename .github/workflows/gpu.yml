@@ -6,11 +6,16 @@ on:
   schedule:
     - cron: "17 1 * * *"
   workflow_dispatch:
+    inputs:
+      matrix:
+        description: Run every language under both runners, which takes six times as long
+        type: boolean
+        default: false
 
 permissions:
   contents: read
 
-# A run needs the cards to itself, so runs from all branches share one queue.
+# A run needs the card to itself, so runs from all branches share one queue.
 concurrency:
   group: gpu
   cancel-in-progress: false
@@ -23,17 +28,27 @@ jobs:
   gpu:
     if: github.event_name == 'workflow_dispatch' || !github.event.repository.fork
     runs-on: [self-hosted, linux, x64, gpu]
-    timeout-minutes: 900
+    timeout-minutes: 1380
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
 
-      - name: Run every notebook
-        timeout-minutes: 720
+      - name: Download the packages, models and images
+        timeout-minutes: 120
+        run: ./servinglab prefetch
+
+      - name: Run the book once
+        if: ${{ !inputs.matrix }}
+        timeout-minutes: 240
         run: ./servinglab test --gpu --output "$RUNNER_TEMP/notebooks"
 
-      - name: Free the cards for the benchmarks
+      - name: Run the whole matrix
+        if: ${{ inputs.matrix }}
+        timeout-minutes: 840
+        run: ./servinglab test --gpu --matrix --output "$RUNNER_TEMP/notebooks"
+
+      - name: Free the card for the benchmarks
         if: ${{ !cancelled() }}
         timeout-minutes: 5
         run: ./servinglab stop

@@ -88,18 +88,21 @@ how to pick.
 
 The `LLM` class loads a model into the program that calls it. We save that program as a file, so
 that its memory is freed when it ends. `dtype="auto"` keeps the number format in which the weights
-were published. The next chapters explain the other arguments.
+were published. The workbook sets `ATTENTION_BACKEND` only on the few GPUs where vLLM's own choice
+of kernels would fail. The next chapters explain the other arguments.
 """
 
 # %% offline-script
 # %%writefile offline.py
+import os
 import sys
 
 from vllm import LLM, SamplingParams
 
 if __name__ == "__main__":
-    limits = {"max_model_len": 512, "kv_cache_memory_bytes": 2**28, "gpu_memory_utilization": 0.8}
-    llm = LLM(sys.argv[1], dtype="auto", enforce_eager=True, **limits)
+    limits = {"max_model_len": 512, "kv_cache_memory_bytes": 2**28, "gpu_memory_utilization": 0.1}
+    backend = os.environ.get("ATTENTION_BACKEND")
+    llm = LLM(sys.argv[1], dtype="auto", enforce_eager=True, attention_backend=backend, **limits)
     sampling = SamplingParams(temperature=0.7, top_p=0.9, max_tokens=20)
     for result in llm.generate(["The capital of France is", "To make tea, first"], sampling):
         print(repr(result.prompt), "->", repr(result.outputs[0].text))

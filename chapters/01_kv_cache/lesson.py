@@ -90,7 +90,7 @@ server = start_vllm(
 # %% log-text [markdown]
 """
 No single line of the log splits memory into weights and cache, so we search for several. On a
-GPU, look for `Model loading took` and `Available KV cache memory`. The line `GPU KV cache size`
+GPU, look for `Model loading took` and `reserved`. The line `GPU KV cache size`
 has that name on a CPU too.
 """
 

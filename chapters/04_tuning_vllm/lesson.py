@@ -244,7 +244,7 @@ if needs_gpu():
             results = run_load(server, synthetic_requests(4, max_tokens=256), concurrency=1)
             speed = 1 / summarize(results).itl_p50
             print(f"{flag}: start {server.startup_seconds:.0f} s, {speed:.0f} tokens/s")
-            print(server.log("attention backend|Graph capturing finished|KV cache size"))
+            print(server.log("Using .*backend|Graph capturing finished|KV cache size"))
 
 # %% smi-text [markdown]
 """

@@ -242,15 +242,31 @@ groups:
 (folder / "alerts.yml").write_text(rule)
 prometheus.reload()
 
+# %% size-text [markdown]
+"""
+A queue forms in front of the slowest part. On a GPU the model is so quick that FastAPI would be the
+slowest, and Triton's queue would stay empty. So we call Triton directly, and measure first: the
+request grows, in texts and tokens, until it takes 10 ms or reaches the model's limits.
+"""
+
+# %% size
+import numpy as np
+
+direct = triton.endpoint("sentiment")
+for shape in [(1, 32), (1, 128), (1, 512), (8, 512)]:
+    heavy = {name: np.ones(shape, "int64") for name in ["input_ids", "attention_mask"]}
+    latency = run_load(direct, [heavy] * 5, concurrency=1, progress=False).latency.min()
+    if latency >= 0.01:
+        break
+print(f"{shape}: {1000 * latency:.0f} ms")
+
 # %% overload-text [markdown]
 """
-**Predict.** 96 users arrive for one second, and leave. Then they come back and stay. When will the
-alert be pending, and when will it fire? The texts are longer now, so that the model is the slowest
-part on any machine.
+**Predict.** 96 users send that request for one second, and leave. Then they come back and stay. When
+will the alert be pending, and when will it fire?
 """
 
 # %% states
-essays = [{"text": review["text"] * (32 if profile().name == "gpu" else 2)}] * 100_000
 states = {
     f"alert_{state}": f'sum(ALERTS{{alertstate="{state}"}}) or vector(0)'
     for state in ["pending", "firing"]
@@ -259,7 +275,7 @@ states = {
 # %% overload
 with widgets.live_panel(prometheus, {"queue_length": queries["queue_length"], **states}):
     for stay in [1, 8]:
-        run_load(target, essays, concurrency=96, duration=stay, progress=False)
+        run_load(direct, [heavy] * 100_000, concurrency=96, duration=stay, progress=False)
         time.sleep(3)
 
 # %% fired tags=["nbval-check-output"]
@@ -342,7 +358,7 @@ from servinglab import needs_container, run_command
 if needs_container():
     gpu = {title: expr for title, expr in panels.items() if title.startswith("GPU")}
     with widgets.live_panel(prometheus, gpu):
-        run_load(target, essays, concurrency=48, duration=10, progress=False)
+        run_load(direct, [heavy] * 100_000, concurrency=48, duration=10, progress=False)
     print(run_command("nvidia-smi --query-gpu=memory.used,memory.total --format=csv"))
 
 # %% stop

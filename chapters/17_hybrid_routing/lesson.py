@@ -41,7 +41,9 @@ from servinglab import start_vllm
 
 key = secrets.token_hex(16)
 flags = f"--served-model-name hosted --api-key {key} --enable-request-id-headers"
-upstream = start_vllm(f"vllm serve {MODEL} --max-model-len 2048 {flags}")
+upstream = start_vllm(
+    f"vllm serve {MODEL} --max-model-len 2048 --kv-cache-memory-bytes 512M {flags}"
+)
 
 # %% sdk
 from openai import OpenAI

@@ -48,7 +48,7 @@ before it. The fault proxy of chapter 11 stands between the gateway and vLLM.
 | Phase | What happens | What the shop promises |
 |:-|:-|:-|
 | `calm` | Nothing | Each ticket reaches the right model. |
-| `burst` | A crowd comes, and every call to vLLM is held up for 2 s | At least 20 are answered. At most 40 are let in, and the rest are refused at once. |
+| `burst` | A crowd comes, and calls to vLLM are held up for as long as 2 s, then let through together | At least 20 are answered. At most 40 are let in, and the rest are refused at once. |
 | `hiccup` | Three calls in a row get a 503 | No ticket is lost. |
 | `outage` | `large` is down | No ticket is lost, and none costs more than five calls. |
 | `blackout` | Triton's model is unloaded | No ticket is lost. |

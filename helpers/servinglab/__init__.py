@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from servinglab.servers.serve_config import ignored_keys
     from servinglab.servers.triton import TritonServer, start_triton
     from servinglab.servers.triton_tools import run_in_container, run_perf_analyzer
-    from servinglab.servers.vllm import VllmServer, start_vllm
+    from servinglab.servers.vllm import VllmServer, start_paced_vllm, start_vllm
     from servinglab.servers.vllm_container import start_vllm_container
     from servinglab.servers.web import start_streamlit, start_uvicorn
 
@@ -84,6 +84,7 @@ __all__ = [
     "start_app",
     "start_fault_proxy",
     "start_ollama",
+    "start_paced_vllm",
     "start_prometheus",
     "start_ray",
     "start_redis",
@@ -136,7 +137,7 @@ _EXPORTS = {
     "servers.serve_config": ["ignored_keys"],
     "servers.triton": ["TritonServer", "start_triton"],
     "servers.triton_tools": ["run_in_container", "run_perf_analyzer"],
-    "servers.vllm": ["VllmServer", "start_vllm"],
+    "servers.vllm": ["VllmServer", "start_paced_vllm", "start_vllm"],
     "servers.vllm_container": ["start_vllm_container"],
     "servers.web": ["start_streamlit", "start_uvicorn"],
 }

@@ -11,6 +11,8 @@ from servinglab.i18n import _
 if TYPE_CHECKING:
     import pandas as pd
 
+PACED = "paced"  # The column or key that marks figures from a paced engine.
+
 
 class Recording:
     """Samples `read` in the background during a `with` block, and once at each end."""

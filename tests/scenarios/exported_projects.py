@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ for index, folder in enumerate(map(Path, sys.argv[2:])):
         )
     is_upstream = index + 3 < len(sys.argv)
     flags = ["--served-model-name", "small", "medium", "large"] if is_upstream else []
+    flags += shlex.split(os.environ.get("UPSTREAM_FLAGS", "")) if is_upstream else []
     started.append(subprocess.Popen([folder / "start.sh", *flags], env=env, stdout=sys.stderr))
     smoke = subprocess.Popen([sys.executable, "-S", folder / "smoke_test.py"], env=env)
     assert eventually(lambda: smoke.poll() is not None or started[-1].poll() is not None, 850)  # noqa: B023

@@ -3,6 +3,9 @@ export PATH="${PYTHON_ENV:-$PWD/envs/python}/bin:$PATH" PYTHONPATH=$PWD PYTHONNO
 export HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1
 export NO_PROXY=${NO_PROXY:+$NO_PROXY,}127.0.0.1
 export no_proxy=$NO_PROXY
+# Or a wheel, such as PyTorch for CUDA, loads the system's older one, which then breaks sqlite3.
+# With no folder named, Python finds its environment's and every other program the system's.
+export LD_PRELOAD="libstdc++.so.6${LD_PRELOAD:+ $LD_PRELOAD}"
 export BIND=${BIND:-127.0.0.1} PORT=${PORT:-8000}
 
 scratch=$(mktemp -d /tmp/p.XXXX)  # Short, because Ray puts sockets under it.
@@ -10,6 +13,8 @@ finish() {
   # Last started, first stopped.
   for child in $(jobs -p | tac); do
     kill "$child" 2>/dev/null || true
+    # vLLM hangs if it is asked to stop while it starts.
+    timeout 60 tail --pid="$child" -s 0.1 -f /dev/null || kill -KILL -- "-$child" || true
     wait "$child" 2>/dev/null || true
   done
   rm -rf "$scratch"

@@ -6,8 +6,6 @@ source triton.sh
 
 start_triton 127.0.0.1 $((PORT + 2))
 export APP_TRITON=127.0.0.1:$((PORT + 3)) APP_REPOSITORY=models APP_API_URL=http://127.0.0.1:$PORT
-# Or a wheel may load the system's older one, which then breaks sqlite3.
-export LD_PRELOAD=libstdc++.so.6
 background uvicorn --factory three_tier.api:create_app --host "$BIND" --port "$PORT"
 export STREAMLIT_SERVER_ADDRESS=$BIND STREAMLIT_SERVER_PORT=$((PORT + 1))
 background python -P three_tier/page/run.py

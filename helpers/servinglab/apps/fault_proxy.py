@@ -19,9 +19,17 @@ class Fault:
     retry_after: str | None = None
     message: str = "An injected fault."
     delay: float = 0
+    together: bool = False  # Calls that arrive during the delay go on when it ends, all at once.
     cut_after: int | None = None  # events of a stream
     model: str | None = None
     times: int | None = 1  # None is every time
+    delayed_until: float = 0
+
+    def seconds_to_wait(self) -> float:
+        now = time.monotonic()
+        if not self.together or now >= self.delayed_until:
+            self.delayed_until = now + self.delay
+        return self.delayed_until - now
 
 
 class Proxy:
@@ -58,7 +66,7 @@ class Proxy:
         call["outcome"] = "waiting"
         self.calls.append(call)
         try:
-            await asyncio.sleep(fault.delay)
+            await asyncio.sleep(fault.seconds_to_wait())
             response = injected(fault) if fault.status else await self.forward(request, fault)
             cut = request.transport is None or request.transport.is_closing()
             call["outcome"] = "cut" if cut and fault.cut_after is not None else str(response.status)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from servinglab.errors import BadInputError
+from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import LANGUAGES, _
 from servinglab.paths import workbook
 
@@ -28,6 +28,21 @@ class Chapter:
     @property
     def source(self) -> Path:
         return self.root / "chapters" / self.slug
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """Its chapter.toml."""
+        import tomllib  # The launcher imports this module, and may be Python 3.10.
+
+        path = self.source / "chapter.toml"
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise BookError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+    @property
+    def servers(self) -> list[str]:
+        return list(self.about.get("servers", []))
 
     def notebook(self, kind: Kind, language: str) -> Path:
         return self.root / self.relative(kind, language)

@@ -68,9 +68,13 @@ def load(chapter: Chapter, kind: Kind, language: str) -> Any:
     return nbformat.read(chapter.notebook(kind, language), as_version=4)
 
 
-def skipped_cells(notebook: Any) -> list[Any]:
+def lacking_tags() -> set[str]:
     has = {"gpu": profile().name == "gpu", "docker": triton_in_container()}
-    lacking = {tag for tag, present in has.items() if not present}
+    return {tag for tag, present in has.items() if not present}
+
+
+def skipped_cells(notebook: Any) -> list[Any]:
+    lacking = lacking_tags()
     return [cell for cell in notebook.cells if lacking & set(cell.metadata.get("tags", []))]
 
 

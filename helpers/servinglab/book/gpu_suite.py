@@ -1,8 +1,9 @@
-"""The GPU run: every notebook in every language under both runners, with no step skipped."""
+"""The GPU run: every lesson and solution, with no step skipped that this machine could run."""
 
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,79 +16,112 @@ from servinglab.book.execute import (
     CELL_TIMEOUT_SECONDS,
     Execution,
     execute,
+    lacking_tags,
     load,
     parameter_names,
     parameters_cell,
-    skipped_cells,
     where,
 )
 from servinglab.book.render import text_of
 from servinglab.book.suite import Tally, _pytest
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES
+from servinglab.machine.docker import triton_in_container
 from servinglab.machine.gpu import SKIPPED
+from servinglab.machine.hardware import under_wsl
+from servinglab.machine.nvidia import visible_gpus
 from servinglab.paths import write_whole
 
 KINDS: tuple[Kind, ...] = ("lesson", "solution")
 RUNNERS = ("papermill", "nbval")
 
+Run = tuple[Chapter, Kind, str, str]  # with its language and its runner
 
-def run_gpu_suite(chapters: Sequence[Chapter], output: Path | None = None) -> int:
+
+@dataclass
+class Verdict:
+    failures: list[str]
+    beyond_this_machine: list[str] = field(default_factory=list)
+
+
+def one_pass(chapters: Sequence[Chapter], turn: int) -> list[Run]:
+    """Each notebook once. Any six turns in a row give it every language under both runners."""
+    runs = []
+    for chapter, (shift, kind) in product(chapters, enumerate(KINDS)):
+        step = turn + chapter.number + shift
+        runs.append((chapter, kind, LANGUAGES[step % len(LANGUAGES)], RUNNERS[step % len(RUNNERS)]))
+    return runs
+
+
+def full_matrix(chapters: Sequence[Chapter]) -> list[Run]:
     """One language at a time, so that a run that is cut short has seen the most chapters."""
-    total = Tally()
-    for language, chapter, kind, runner in product(LANGUAGES, chapters, KINDS, RUNNERS):
+    combinations = product(LANGUAGES, chapters, KINDS, RUNNERS)
+    return [(chapter, kind, language, runner) for language, chapter, kind, runner in combinations]
+
+
+def run_gpu_suite(runs: Sequence[Run], output: Path | None = None) -> int:
+    total, listed = Tally(), []
+    for chapter, kind, language, runner in runs:
         name = f"{chapter.slug}: {kind} in {language} under {runner}"
         print(f"\n== {name}", flush=True)
         began = time.monotonic()
-        failures = check_notebook(chapter, kind, language, runner, output)
-        for failure in failures:
+        verdict = check_notebook(chapter, kind, language, runner, output)
+        for failure in verdict.failures:
             print(failure)
-        verdict = "FAILED" if failures else "ok"
-        print(f"== {name}: {verdict} in {time.monotonic() - began:.0f} s", flush=True)
-        headlines = [f"{runner}: {failure.splitlines()[0].rstrip(':')}" for failure in failures]
-        total += Tally(passed=int(not failures), failures=headlines)
+        word = "FAILED" if verdict.failures else "ok"
+        print(f"== {name}: {word} in {time.monotonic() - began:.0f} s", flush=True)
+        headlines = [f"{runner}: {each.splitlines()[0].rstrip(':')}" for each in verdict.failures]
+        total += Tally(int(not headlines), len(verdict.beyond_this_machine), headlines)
+        listed += verdict.beyond_this_machine
     print()
-    for failure in total.failures:
-        print(f"FAILED {failure}")
-    print(total)
-    return 1 if total.failures else 0
+    for step in dict.fromkeys(listed):
+        print(f"NOT ON THIS MACHINE {step}")
+    return total.report()
 
 
 def check_notebook(
     chapter: Chapter, kind: Kind, language: str, runner: str, output: Path | None = None
-) -> list[str]:
+) -> Verdict:
     """Run one notebook, save it under `output`, and say what went wrong in it."""
     relative = chapter.relative(kind, language)
     try:
         notebook = load(chapter, kind, language)
-        done = execute(notebook) if runner == "papermill" else _under_nbval(notebook, relative)
+        done = execute(notebook) if runner == "papermill" else under_nbval(notebook, relative)
     except (OSError, RuntimeError, ValueError) as error:  # No notebook, or no kernel.
-        return [f"chapter {chapter.slug} ({kind}, {language}) did not run: {error}"]
+        return Verdict([f"chapter {chapter.slug} ({kind}, {language}) did not run: {error}"])
     if output:
         write_whole(output / runner / relative, text_of(done.notebook))
-    failures = skipped_steps(done.notebook)
+    return judge(done)
+
+
+def judge(done: Execution) -> Verdict:
+    """A step may be skipped only for what a runner need not have, and only where it has not."""
+    excused = {"docker": not triton_in_container(), "two gpus": len(visible_gpus()) < 2}
+    excused["native linux"] = under_wsl()
+    verdict = Verdict([])
+    for cell in done.notebook.cells:
+        for need, text in _skips(cell).items():
+            steps = verdict.beyond_this_machine if excused.get(need) else verdict.failures
+            steps.append(f"{where(done.notebook, cell)}: {text}")
     try:
         done.raise_if_failed()
     except BookError as error:
-        failures.append(str(error))
-    return failures
+        verdict.failures.append(str(error))
+    return verdict
 
 
-def skipped_steps(notebook: Any) -> list[str]:
-    """The cells that showed a skip's card, or whose tags ask for what this machine lacks."""
-    reasons = {cell.id: "Skipped: it needs a GPU or Docker." for cell in skipped_cells(notebook)}
-    for cell in notebook.cells:
-        for output in cell.get("outputs", []):
-            if output.get("metadata", {}).get(SKIPPED):
-                reasons[cell.id] = output.data["text/plain"].splitlines()[0]
-    return [
-        f"{where(notebook, cell)}: {reasons[cell.id]}"
-        for cell in notebook.cells
-        if cell.id in reasons
-    ]
+def _skips(cell: Any) -> dict[str, str]:
+    """What the cell lacked, by the cards that it showed or else by its tags."""
+    shown = {
+        need: output.data["text/plain"].splitlines()[0]
+        for output in cell.get("outputs", [])
+        if (need := output.get("metadata", {}).get(SKIPPED))
+    }
+    tags = lacking_tags() & set(cell.metadata.get("tags", []))
+    return shown or {tag: f"Skipped: it is tagged `{tag}`." for tag in sorted(tags)}
 
 
-def _under_nbval(notebook: Any, relative: Path) -> Execution:
+def under_nbval(notebook: Any, relative: Path) -> Execution:
     """In quick mode, comparing the cells tagged `nbval-check-output`, and skipping none."""
     if "QUICK" in parameter_names(notebook):
         parameters_cell(notebook).source += "\nQUICK = True"

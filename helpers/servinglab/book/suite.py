@@ -1,12 +1,11 @@
 """The whole test run: each stage in turn, then one count of passed, failed and skipped."""
 
-import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +27,7 @@ from servinglab.book.execute import (
     skipped_cells,
     where,
 )
+from servinglab.book.selection import Selection
 from servinglab.errors import BookError
 from servinglab.machine.hardware import compute_threads
 from servinglab.paths import workbook
@@ -35,6 +35,7 @@ from servinglab.paths import workbook
 # One real chapter for each server, for the short run.
 SMOKE_CHAPTERS = ("paged_attention", "gateway", "triton_export", "three_tier_app")
 LAB_TESTS = "tests/test_labs.py"
+REHEARSAL = "tests/rehearsal"
 NO_PLUGINS = "--disable-plugin-autoload"  # Other packages' plugins slow every start of pytest.
 # Its drills watch the whole machine's memory.
 ALONE_CHAPTERS = ("fixing_ray",)
@@ -56,6 +57,13 @@ class Tally:
     def __str__(self) -> str:
         return f"{self.passed} passed, {len(self.failures)} failed, {self.skipped} skipped"
 
+    def report(self) -> int:
+        """Print the failures and the count. Returns the exit code."""
+        for failure in self.failures:
+            print(f"FAILED {failure}")
+        print(self)
+        return 1 if self.failures else 0
+
 
 Stages = dict[str, Callable[[], Tally]]
 
@@ -68,35 +76,22 @@ class Lanes:
     alone: Stages
 
 
-def run_suite(*, everything: bool, minutes: float = math.inf) -> int:
-    """No stage begins after `minutes`. Those left are named, and count as skipped."""
-    deadline = time.monotonic() + 60 * minutes
-    lanes = _lanes(everything=everything)
-    total, late = Tally(), []
-
-    def run(name: str, stage: Callable[[], Tally]) -> Tally:
-        if time.monotonic() < deadline:
-            return _run(name, stage)
-        late.append(name)
-        return Tally(skipped=1)
-
-    for name, stage in lanes.alone.items():
-        total += run(name, stage)
+def run_suite(lanes: Lanes) -> int:
+    results = {name: _run(name, stage) for name, stage in lanes.alone.items()}
     with (
         patch.dict(os.environ, _one_lanes_share() | _quick_python()),
         closing(Background(lanes.second)) as second,
         closing(Background(lanes.idle, niceness=IDLE_NICENESS)) as idle,
     ):
         for name, stage in chain(lanes.first.items(), second.take_back(), idle.take_back()):
-            total += run(name, stage) + _collect(second) + _collect(idle)
-        total += _collect(second, wait=True) + _collect(idle, wait=True)
+            results |= {name: _run(name, stage)} | _collect(second) | _collect(idle)
+        results |= _collect(second, wait=True) | _collect(idle, wait=True)
     print()
-    for name in late:
-        print(f"NOT RUN, out of time: {name}")
-    for failure in total.failures:
-        print(f"FAILED {failure}")
-    print(total)
-    return 1 if total.failures else 0
+    total = sum(results.values(), Tally())
+    for name in chain(lanes.alone, lanes.first, lanes.second, lanes.idle):
+        if not ((tally := results.get(name)) and (tally.passed or tally.failures)):
+            total.failures.append(f"{name}: it did not run")
+    return total.report()
 
 
 def _one_lanes_share() -> dict[str, str]:
@@ -109,30 +104,54 @@ def _quick_python() -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
-def _lanes(*, everything: bool) -> Lanes:
-    def tests(marks: str) -> Callable[[], Tally]:
-        selection = marks if everything else f"{marks} and not slow"
-        options = ["-q", "--durations=30", f"--ignore={LAB_TESTS}", "-m", selection]
-        return partial(_pytest, options, workbook())
+def short_lanes() -> Lanes:
+    lanes = _checks_and_tests(" and not slow")
+    for chapter in (each for each in all_chapters() if each.name in SMOKE_CHAPTERS):
+        lanes.second[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
+        lanes.second[f"{chapter.slug}: solution under papermill"] = partial(check_solution, chapter)
+    return lanes
 
+
+def all_lanes() -> Lanes:
+    return _with_chapters(_checks_and_tests(""), all_chapters())
+
+
+def chosen_lanes(chosen: Selection) -> Lanes:
+    lanes = _checks_and_tests(" and not slow")
+    if chosen.slow_tests:
+        lanes.first["slow tests"] = _tests("slow", *chosen.slow_tests)
+    # Through the launcher, because it runs in the other environment.
+    rehearsal = partial(_tool, "servinglab", "test", "--rehearse-gpu", "start")
+    lanes.second["GPU rehearsal: start"] = rehearsal
+    return _with_chapters(lanes, chosen.chapters)
+
+
+def rehearse(file: str) -> Tally:
+    return _pytest([NO_PLUGINS, "-v", "--durations=0", f"{REHEARSAL}/{file}"], workbook())
+
+
+def _tests(marks: str, *files: str) -> Callable[[], Tally]:
+    options = ["-q", "--durations=30", f"--ignore={LAB_TESTS}", *files, "-m", marks]
+    return partial(_pytest, options, workbook())
+
+
+def _checks_and_tests(more_marks: str) -> Lanes:
     idle: Stages = {
         "ruff check": partial(_tool, "ruff", "check"),
         "ruff format": partial(_tool, "ruff", "format", "--check"),
-        "patient tests": tests("patient"),
+        "patient tests": _tests(f"patient{more_marks}"),
         "build --check": partial(_tool, "servinglab", "build", "--check"),
         "mypy": partial(_tool, "mypy"),
     }
-    lanes = Lanes(first={"tests": tests("not patient")}, second={}, idle=idle, alone={})
-    for chapter in all_chapters():
-        if everything or chapter.name in SMOKE_CHAPTERS:
-            lane = lanes.idle if everything and chapter.name in PATIENT_CHAPTERS else lanes.second
-            lane = lanes.alone if chapter.name in ALONE_CHAPTERS else lane
-            lane[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
-            if everything:
-                name = f"{chapter.slug}: mistakes and solution under papermill"
-                lane[name] = partial(check_lab, chapter)
-            else:
-                lane[f"{chapter.slug}: solution under papermill"] = partial(check_solution, chapter)
+    return Lanes({"tests": _tests(f"not patient{more_marks}")}, second={}, idle=idle, alone={})
+
+
+def _with_chapters(lanes: Lanes, chapters: Iterable[Chapter]) -> Lanes:
+    for chapter in chapters:
+        lane = lanes.idle if chapter.name in PATIENT_CHAPTERS else lanes.second
+        lane = lanes.alone if chapter.name in ALONE_CHAPTERS else lane
+        lane[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
+        lane[f"{chapter.slug}: mistakes and solution under papermill"] = partial(check_lab, chapter)
     return lanes
 
 
@@ -142,12 +161,12 @@ def _run(name: str, stage: Callable[[], Tally]) -> Tally:
     return _announced(name, stage(), time.monotonic() - began)
 
 
-def _collect(background: Background[Tally], *, wait: bool = False) -> Tally:
-    total = Tally()
+def _collect(background: Background[Tally], *, wait: bool = False) -> dict[str, Tally]:
+    results = {}
     for name, tally, output, seconds in background.finished(wait=wait):
         print(f"\n== {name}, in the background\n{output}", end="")
-        total += _announced(name, tally, seconds)
-    return total
+        results[name] = _announced(name, tally, seconds)
+    return results
 
 
 def _announced(name: str, tally: Tally, seconds: float) -> Tally:

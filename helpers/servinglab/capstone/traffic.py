@@ -11,8 +11,9 @@ BURST_ANSWER_TOKENS = 30
 # What the fault proxy does to the gateway's calls. In `blackout`, Triton's model is unloaded.
 FAULTS: dict[str, dict[str, Any]] = {
     "calm": {},
-    # The delay fills the gateway however fast the machine is.
-    "burst": {"delay": 2, "times": None},
+    # The stall fills the gateway, and then vLLM, however fast the machine is. A GPU would finish
+    # each ticket before many more had come.
+    "burst": {"delay": 2, "together": True, "times": None},
     "hiccup": {"status": 503, "times": 3},
     "outage": {"status": 503, "model": "large", "times": None},
     "blackout": {},

@@ -28,6 +28,7 @@ class Site:
 
     def __init__(self, model: str) -> None:
         flags = ["--max-model-len", "512", "--served-model-name", "hosted"]
+        flags += ["--kv-cache-memory-bytes", "512M"]  # Triton needs the rest of a GPU.
         command = ["vllm", "serve", model, *flags, "--api-key", secrets.token_hex(16)]
         self.upstream = start_vllm(command)
         self.proxy = start_fault_proxy(self.upstream.url)

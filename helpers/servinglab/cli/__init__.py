@@ -25,6 +25,7 @@ from servinglab.environment.activation import enter
 from servinglab.environment.install import ensure_environment
 from servinglab.errors import BadInputError, ServinglabError
 from servinglab.i18n import LANGUAGES, _, default_language, speaking
+from servinglab.machine import cuda
 from servinglab.machine.profiles import profile
 
 COMMANDS = {
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if hasattr(command, "validate"):  # Bad input should not wait for an installation.
                 command.validate(arguments)
             if command.NEEDS_ENVIRONMENT:
+                _explain_unused_card()
                 enter(ensure_environment(profile()), profile().name, argv)
             return int(command.main(arguments))
         except (ServinglabError, OSError) as error:
@@ -64,6 +66,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("\n" + _("Interrupted. Run the same command to go on."), file=sys.stderr)
             return 130
+
+
+def _explain_unused_card() -> None:
+    # Inside the environment the variable is set, so this is said once.
+    if not os.environ.get("SERVINGLAB_PROFILE") and (reason := cuda.obstacle()):
+        print(_("Using the cpu profile. {reason}", reason=reason), file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,8 +11,7 @@ from servinglab.environment.triton import TritonPlan
 from servinglab.i18n import _
 from servinglab.machine.docker import triton_image, triton_in_container
 from servinglab.machine.models import is_downloaded
-from servinglab.machine.nvidia import visible_gpus
-from servinglab.machine.profiles import OLDEST_DRIVER, Profile, detect, profile
+from servinglab.machine.profiles import Profile, profile
 from servinglab.servers import registry
 
 NEEDS_ENVIRONMENT = False
@@ -50,7 +49,8 @@ def _examine(chosen: Profile) -> list[Finding]:
         preflight.check_platform(chosen.name),
         preflight.check_memory(),
         preflight.check_disk(sum(step.disk_gib for step in pending)),
-        _check_gpu(chosen),
+        preflight.check_gpu(chosen.name),
+        *([preflight.check_compiler()] if chosen.name == "gpu" else []),
         Finding("profile", "ok", _("Profile: `{name}`, with the model `{model}`", **vars(chosen))),
         environment,
         _check_triton(),
@@ -74,14 +74,3 @@ def _check_triton() -> Finding:
         detail = _("Triton is not installed yet.")
         return Finding("triton", "note", detail, _("The first chapter that needs it installs it."))
     return Finding("triton", "ok", "Triton: " + _("Installed in {folder}", folder=plan.prefix))
-
-
-def _check_gpu(chosen: Profile) -> Finding:
-    gpus = visible_gpus()
-    detail = "GPU: " + ("; ".join(f"{gpu.name}, driver {gpu.driver}" for gpu in gpus) or _("none"))
-    if detect() == "gpu":
-        return Finding("gpu", "ok", detail)
-    fix = _("Every chapter runs on the CPU. Steps that need a GPU are skipped.")
-    if gpus or chosen.name == "gpu":
-        fix = _("The gpu profile needs NVIDIA driver {series} or later.", series=OLDEST_DRIVER)
-    return Finding("gpu", "problem" if chosen.name == "gpu" else "note", detail, fix)

@@ -1,52 +1,80 @@
-"""Download every environment and model, so that the CPU chapters need no network."""
+"""Download every environment, model and image, so that the chapters need no network."""
 
 import argparse
 import sys
 import tempfile
+from collections.abc import Sequence
 
-from servinglab.environment.install import ensure_tool, ensure_triton
+from servinglab.environment.install import ensure_environment, ensure_tool, ensure_triton
 from servinglab.environment.ollama import OllamaPlan
 from servinglab.environment.quantize import QuantizePlan
 from servinglab.errors import SetupError
 from servinglab.i18n import _
 from servinglab.machine.docker import triton_in_container
 from servinglab.machine.models import MODEL_FILES
-from servinglab.machine.profiles import profile
+from servinglab.machine.profiles import PROFILES, profile
 
 NEEDS_ENVIRONMENT = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--rehearsal", action="store_true", help="add the CUDA packages, for `test --rehearse-gpu`"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from servinglab import examples
-    from servinglab.pretrained import pretrained_repository
-    from servinglab.servers.triton_tools import pull_image
-
-    if triton_in_container():
-        pull_image()
-    else:
-        ensure_triton()
-    ensure_tool(QuantizePlan())
-    ensure_tool(OllamaPlan(profile().name))
-    for model in (profile().model, examples.TEXT_MODEL, *examples.IMAGE_MODELS.values()):
-        print(f"{_('Downloading the model')}: {model}", file=sys.stderr)
-        _download(model)
-    with tempfile.TemporaryDirectory(prefix="servinglab-prefetch-") as scratch:
-        pretrained_repository(scratch)
-    print(_("Done. Every chapter now runs without a network, apart from its GPU steps."))
+    fetch_everything()
+    if arguments.rehearsal:
+        ensure_environment(PROFILES["gpu"])
+    print(_("Done. Every chapter now runs on this machine without a network."))
     return 0
 
 
-def _download(model: str) -> None:
+def fetch_everything() -> None:
+    from servinglab.servers.triton_tools import pull_image
+
+    fetch_triton_wheel_and_models()  # Beside the container too, since it has perf_analyzer.
+    if triton_in_container():
+        pull_image()
+    ensure_tool(QuantizePlan())
+    ensure_tool(OllamaPlan(profile().name))
+    if profile().name == "gpu":
+        _fetch_for_gpu_steps()
+
+
+def fetch_triton_wheel_and_models() -> None:
+    from servinglab import examples
+    from servinglab.pretrained import pretrained_repository
+
+    ensure_triton()
+    for model in (profile().model, examples.TEXT_MODEL, *examples.IMAGE_MODELS.values()):
+        _download(model)
+    with tempfile.TemporaryDirectory(prefix="servinglab-prefetch-") as scratch:
+        pretrained_repository(scratch)
+
+
+def _fetch_for_gpu_steps() -> None:
+    from servinglab.drills.cases.vllm import FLAGSHIP
+    from servinglab.memory.large_models import large_model
+    from servinglab.servers.vllm_container import pull_vllm_image
+
+    for checkpoint in large_model().checkpoints.values():
+        _download(checkpoint)
+    # Its drill uses random weights. The real ones are 470 GB.
+    _download(FLAGSHIP, [files for files in MODEL_FILES if files != "*.safetensors"])
+    if triton_in_container():
+        pull_vllm_image()
+
+
+def _download(model: str, files: Sequence[str] = MODEL_FILES) -> None:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    print(f"{_('Downloading the model')}: {model}", file=sys.stderr)
     disable_progress_bars()
     try:
-        snapshot_download(model, allow_patterns=MODEL_FILES, ignore_patterns="onnx/*")
+        snapshot_download(model, allow_patterns=list(files), ignore_patterns="onnx/*")
     except Exception as error:  # Its HTTP library's errors share no narrower base.
         raise SetupError(
             _("Cannot download {model}: {reason}", model=model, reason=error)

@@ -16,7 +16,8 @@ from servinglab.drills.cases import BY_CHAPTER, case_named
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.machine.docker import triton_in_container
-from servinglab.machine.gpu import SKIPPED, skip_card
+from servinglab.machine.gpu import SKIPPED, Need, skip_card
+from servinglab.machine.hardware import under_wsl
 from servinglab.machine.profiles import profile
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Verdict:
     status: Status
     words: Words
     log: str = ""
-    skipped: bool = False
+    lacking: Need | None = None
 
     @property
     def message(self) -> str:
@@ -46,8 +47,8 @@ class Verdict:
         def render() -> Output:
             outcome = Outcome(f"drills.{self.drill}", self.status, self.message)
             output = Output(*outcome._repr_mimebundle_())
-            if self.skipped:
-                output.metadata[SKIPPED] = True
+            if self.lacking:
+                output.metadata[SKIPPED] = self.lacking
             return _with_log(output, self.log)
 
         show(render)
@@ -92,8 +93,8 @@ class Drill:
             raise BadInputError(
                 _("A drill's config is text of at most {most} characters.", most=LONGEST_CONFIG)
             )
-        if not _can_run(self._case):
-            return Verdict(self.name, "not_attempted", lambda: _lacking(self._case), skipped=True)
+        if need := _unmet_need(self._case):
+            return Verdict(self.name, "not_attempted", lambda: _lacking(self._case), lacking=need)
         if config.strip() == self.config.strip():
             return Verdict(
                 self.name,
@@ -119,9 +120,9 @@ class Drill:
     def _break(self) -> None:
         case = self._case
         show(lambda: card(case.ticket()))
-        if not _can_run(case):
+        if need := _unmet_need(case):
             self.log = dedent(case.example).strip()
-            show(lambda: _with_log(skip_card(_example_label(case)), self.log))
+            show(lambda: _with_log(skip_card(_example_label(case), need), self.log))
             return
         try:
             case.attempt(self.config)
@@ -165,13 +166,19 @@ def _gist(log: str) -> str:
     return re.sub(r"\w*\d\w*", "", evidence)[:400]
 
 
-def _can_run(case: Case) -> bool:
+def _unmet_need(case: Case) -> Need | None:
     if case.needs == "cpu":
-        return True
-    return profile().name == "gpu" and (case.needs == "gpu" or triton_in_container())
+        return None
+    if profile().name != "gpu":
+        return "gpu"
+    if case.needs == "container" and not triton_in_container():
+        return "docker"
+    return "native linux" if under_wsl() else None
 
 
 def _lacking(case: Case) -> str:
+    if _unmet_need(case) == "native linux":
+        return _("Skipped: under WSL2 a full card spills into RAM, in place of failing.")
     if case.needs == "gpu":
         return _("Skipped: this step needs an NVIDIA GPU.")
     return _("Skipped: this step needs an NVIDIA GPU and Docker.")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from servinglab.machine import cuda, cuda_kernels, nvidia
 from servinglab.paths import PACKAGE, home
 
 
@@ -13,8 +14,13 @@ def variables(prefix: Path, profile_name: str) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"]
     no_proxy = "*" if direct[0] == "*" else ",".join(filter(None, direct))
+    if profile_name == "gpu":  # For a learner's own `LLM` or `vllm serve` too.
+        inherited = cuda_kernels.variables() | inherited
+    folders = [str(prefix / "bin"), *filter(_is_allowed, os.get_exec_path())]
+    folders += filter(os.path.isdir, [nvidia.WSL_FOLDER])
     return inherited | {
-        "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        **cuda.device_order(),
+        "PATH": os.pathsep.join(folders),
         "PYTHONPATH": str(_import_folder()),
         "PYTHONNOUSERSITE": "1",
         "SERVINGLAB_HOME": str(home()),
@@ -36,6 +42,15 @@ def enter(prefix: Path, profile_name: str, arguments: Sequence[str]) -> None:
     environment = variables(prefix, profile_name) | {"SERVINGLAB_PREFIX": str(prefix)}
     sys.stdout.flush()
     os.execve(python, [python, "-P", "-m", "servinglab", *arguments], environment)
+
+
+def _is_allowed(folder: str) -> bool:
+    """WSL2 lists some of Windows' closed folders, and PyTorch's search for nvcc dies on them."""
+    try:
+        os.stat(os.path.join(folder, "."))
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
 
 
 def _import_folder() -> Path:

@@ -8,7 +8,7 @@ import urllib.request
 from dataclasses import dataclass
 
 from servinglab.i18n import _
-from servinglab.machine import hardware
+from servinglab.machine import cuda, hardware, nvidia
 from servinglab.machine.hardware import GIB
 from servinglab.paths import home
 
@@ -44,6 +44,34 @@ def check_triton_platform() -> Finding:
         return Finding("triton", "ok", detail)
     fix = _("Triton's wheel needs glibc 2.35 or later. Use Ubuntu 22.04, Debian 12 or newer.")
     return Finding("triton", "problem", detail, fix)
+
+
+def check_gpu(profile_name: str) -> Finding:
+    gpus = nvidia.visible_gpus()
+    cards = [
+        f"{gpu.name}, driver {gpu.driver}, compute capability {gpu.capability_text}" for gpu in gpus
+    ]
+    detail = "GPU: " + ("; ".join(cards) or _("none"))
+    if cuda.is_usable():
+        return Finding("gpu", "ok", detail)
+    if profile_name == "gpu":
+        fix = _("The gpu profile needs NVIDIA driver {series} or later.", series=cuda.OLDEST_DRIVER)
+        return Finding("gpu", "problem", detail, cuda.obstacle() or fix)
+    fix = _("Every chapter runs on the CPU. Steps that need a GPU are skipped.")
+    return Finding("gpu", "note", detail, cuda.obstacle() or fix)
+
+
+def check_compiler() -> Finding:
+    """vLLM's GPU kernels are built by the environment's compiler, unless CC or CXX names one."""
+    for variable in ("CC", "CXX"):
+        chosen = os.environ.get(variable)
+        if chosen is not None and chosen not in ("gcc", "g++") and not shutil.which(chosen):
+            detail = _("C compiler: {name} is not a program.", name=f"{variable}={chosen}")
+            fix = _("Unset {name}, and the environment's own compiler is used.", name=variable)
+            return Finding("compiler", "problem", detail, fix)
+    if chosen := os.environ.get("CC"):
+        return Finding("compiler", "ok", _("C compiler: {name}", name=chosen))
+    return Finding("compiler", "ok", _("C compiler: gcc, which comes with the environment"))
 
 
 def check_memory() -> Finding:

@@ -7,7 +7,12 @@ from pathlib import Path
 from servinglab.paths import home, workbook
 
 
-def conda_specs(profile_name: str, file: str = "environment.yml") -> list[str]:
+def main_conda_specs(profile_name: str) -> list[str]:
+    added = conda_specs("gpu", "requirements/gpu.yml") if profile_name == "gpu" else []
+    return conda_specs(profile_name, "environment.yml") + added
+
+
+def conda_specs(profile_name: str, file: str) -> list[str]:
     """An environment file's dependencies. There is no YAML parser before they are installed."""
     listed = (workbook() / file).read_text().partition("\ndependencies:")[2]
     specs = []

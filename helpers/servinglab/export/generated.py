@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from servinglab.machine.cuda import USUAL_SHARE
 from servinglab.machine.profiles import profile
 from servinglab.servers.ray_vllm import vllm_replica
 from servinglab.servers.vllm_settings import ServeCommand, variables
@@ -16,7 +17,10 @@ def add_to(folder: Path, chapter_name: str) -> None:
     match chapter_name:
         case "tuning_vllm":
             plain = ["vllm", "serve", profile().model, "--host", "127.0.0.1", "--port", "8000"]
-            flags = ServeCommand(plain).completed(profile().name, 8000).words[len(plain) :]
+            # Not what happens to be free on the card today.
+            share = ["--gpu-memory-utilization", str(USUAL_SHARE)] * (profile().name == "gpu")
+            full = ServeCommand([*plain, *share]).completed(profile().name, 8000)
+            flags = full.words[len(plain) :]
             lines = [
                 f"MODEL=${{MODEL:-{profile().model}}}",
                 f"HARDWARE_FLAGS=({shlex.join(flags)})",

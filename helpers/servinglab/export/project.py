@@ -13,7 +13,7 @@ from servinglab.machine.profiles import profile
 from servinglab.paths import PACKAGE, deploy_folder
 
 _CLUTTER = shutil.ignore_patterns("__pycache__", ".*")
-_WITH_TORCH = ("pytorch", "torchvision", "gperftools")
+_WITH_TORCH = ("pytorch", "torchvision", "gperftools", "gxx", "sysroot_linux-64")
 _CHAT_PROJECTS = ("vllm_behind_serve", "resilience")  # They share the first project's smoke test.
 
 
@@ -61,7 +61,8 @@ def _pin(project: Project, folder: Path) -> None:
     folder.mkdir()
     if project.packages:
         wanted = ("python", "uv", *(_WITH_TORCH if project.needs_torch else ()))
-        specs = [each for each in spec.conda_specs(profile().name) if each.split()[0] in wanted]
+        available = spec.main_conda_specs(profile().name)
+        specs = [each for each in available if each.split()[0] in wanted]
         (folder / "python.yml").write_text(pins.conda_file(specs))
         (folder / "python.txt").write_text(pins.requirements(project.packages, profile().name))
     if "triton" in project.templates:

@@ -18,6 +18,7 @@ from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.load.statistics import Timing, results_table
 from servinglab.load.workload import MOST_REQUESTS, Reply, RequestT, Send, Target, require_count
+from servinglab.sampling import PACED
 
 MOST_CONCURRENCY = 10_000
 
@@ -145,7 +146,8 @@ class _Run(Generic[RequestT]):
                 await self._as_users(send, self._requests, self._concurrency or 1)
             else:
                 await self._on_schedule(send, self._arrivals, began)
-        return results_table([timing for _index, timing in sorted(self._timings.items())], began)
+        table = results_table([timing for _index, timing in sorted(self._timings.items())], began)
+        return table.assign(**{PACED: True}) if getattr(self._target, PACED, False) else table
 
     async def _as_users(
         self, send: Send[RequestT], requests: Sequence[RequestT], users: int

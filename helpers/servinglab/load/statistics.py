@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from servinglab.load.workload import Reply
+from servinglab.sampling import PACED
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def summarize(results: pd.DataFrame) -> "pd.Series[float]":
             **_percentiles("latency", good["latency"], min=0, p50=50, p95=95, p99=99, max=100),
             **_percentiles("ttft", good["ttft"].dropna(), p50=50, p95=95, p99=99),
             **_percentiles("itl", gaps, p50=50, p95=95, p99=99, max=100),
+            **({PACED: 1} if PACED in results else {}),
         },
         dtype=float,
     )

@@ -8,7 +8,7 @@ from functools import cache
 from servinglab.display import show
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.machine.gpu import skip_card
+from servinglab.machine.gpu import Need, skip_card
 from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import profile
 
@@ -43,7 +43,8 @@ def needs_container() -> bool:
     """True where Triton runs in its container on a GPU. Elsewhere it says that it skips a step."""
     if profile().name == "gpu" and triton_in_container():
         return True
-    show(lambda: skip_card(_("Skipped: this step needs an NVIDIA GPU and Docker.")))
+    lacking: Need = "docker" if profile().name == "gpu" else "gpu"
+    show(lambda: skip_card(_("Skipped: this step needs an NVIDIA GPU and Docker."), lacking))
     return False
 
 

@@ -1,5 +1,7 @@
 """Lesson steps that need a GPU."""
 
+from typing import Literal
+
 from servinglab.display import Output, card, show
 from servinglab.errors import ServinglabError
 from servinglab.i18n import _
@@ -7,8 +9,9 @@ from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import profile
 from servinglab.sampling import Recording
 
-# The metadata key by which `servinglab test --gpu` knows a skipped step, in any language.
+# The metadata key by which `servinglab test --gpu` knows what a skipped step lacked.
 SKIPPED = "servinglab_skipped"
+Need = Literal["gpu", "two gpus", "docker", "native linux"]
 
 
 def needs_gpu() -> bool:
@@ -19,9 +22,9 @@ def needs_gpu() -> bool:
     return False
 
 
-def skip_card(reason: str) -> Output:
+def skip_card(reason: str, lacking: Need = "gpu") -> Output:
     """The card to show in place of a step that this machine cannot run."""
-    return Output(card(reason, tone="idle").data, {SKIPPED: True})
+    return Output(card(reason, tone="idle").data, {SKIPPED: lacking})
 
 
 def watch_gpu(interval: float = 1.0) -> Recording:

@@ -74,6 +74,10 @@ def system_name() -> str:
         return platform.system()
 
 
+def under_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
+
+
 def glibc_version() -> tuple[int, ...]:
     """Empty on a system with another C library, such as Alpine."""
     library, version = platform.libc_ver()

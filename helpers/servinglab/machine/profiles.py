@@ -6,10 +6,7 @@ from functools import cache
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.machine.nvidia import visible_gpus
-
-# The pinned PyTorch is built for CUDA 13, which needs this driver series.
-OLDEST_DRIVER = 580
+from servinglab.machine import cuda
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,4 @@ def profile() -> Profile:
 
 @cache
 def detect() -> str:
-    series = [gpu.driver.partition(".")[0] for gpu in visible_gpus()]
-    usable = any(number.isdigit() and int(number) >= OLDEST_DRIVER for number in series)
-    return "gpu" if usable else "cpu"
+    return "gpu" if cuda.is_usable() else "cpu"

@@ -68,5 +68,5 @@ def needs_two_gpus() -> bool:
     """True with two GPUs or more. With fewer it tells the learner that the step is skipped."""
     if len(visible_gpus()) >= 2:
         return True
-    show(lambda: skip_card(_("Skipped: this step needs two NVIDIA GPUs.")))
+    show(lambda: skip_card(_("Skipped: this step needs two NVIDIA GPUs."), "two gpus"))
     return False

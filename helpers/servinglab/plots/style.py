@@ -4,18 +4,21 @@ import base64
 import html
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, ValuesView
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 import matplotlib
+import pandas as pd
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from servinglab.display import Output, show
+from servinglab.i18n import _
+from servinglab.sampling import PACED, Recording
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -39,10 +42,27 @@ def picture(draw: Callable[Concatenate[Figure, Arguments], str]) -> Callable[Arg
 
     @wraps(draw)
     def shown(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        show(lambda: as_output(lambda figure: draw(figure, *args, **kwargs)))
+        def drawn(figure: Figure) -> str:
+            alt = draw(figure, *args, **kwargs)
+            if not _is_paced([args, kwargs]):
+                return alt
+            label = _("Paced engine: no model ran.")
+            figure.supxlabel(label, x=0.99, ha="right", color=RED, size=9)
+            return f"{alt} {label}"
+
+        show(lambda: as_output(drawn))
 
     del shown.__wrapped__  # `help` should not offer the figure argument.
     return shown
+
+
+def _is_paced(data: object) -> bool:
+    if isinstance(data, Recording):
+        data = data.frame
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return PACED in data
+    parts = data.values() if isinstance(data, dict) else data
+    return isinstance(parts, list | tuple | ValuesView) and any(map(_is_paced, parts))
 
 
 def render(draw: Drawing) -> tuple[bytes, str]:

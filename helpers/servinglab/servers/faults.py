@@ -29,6 +29,7 @@ class FaultProxy(Server):
         retry_after: int | str | None = None,
         message: str = "An injected fault.",
         delay: float = 0,
+        together: bool = False,
         cut_after: int | None = None,
         model: str | None = None,
         times: int | None = 1,
@@ -37,6 +38,7 @@ class FaultProxy(Server):
 
         A call waits `delay` seconds. Then it gets `status`, or it is passed on, and its reply is
         cut after `cut_after` events. Faults are used up in the order that they were given.
+        With `together`, calls that arrive during another's delay go on with it, as after a stall.
         """
         if status is not None and status not in range(400, 600):
             raise BadInputError(_("`status` must be an error code, from 400 to 599."))
@@ -45,6 +47,7 @@ class FaultProxy(Server):
         if times is not None:
             require_count("times", times, MOST_REQUESTS)
         fault = {"status": status, "message": message, "delay": delay, "cut_after": cut_after}
+        fault["together"] = together
         header = None if retry_after is None else " ".join(str(retry_after).split())
         self._fetch("/_faults", fault | {"retry_after": header, "model": model, "times": times})
 

@@ -1,15 +1,21 @@
 """What the hardware profile adds to vLLM when it runs inside a Serve replica."""
 
 import os
+from functools import cache
 from typing import Any
 
+from servinglab.machine import cuda, cuda_kernels
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import profile
 from servinglab.servers.ray_command import IS_LOCAL
+from servinglab.servers.vllm_pace import rehearsal_pace
 from servinglab.servers.vllm_settings import variables
 
 CPU_CACHE_BYTES = 512_000_000
+
+# Measured once: later, the replica that a new one will replace is holding the card.
+_share_of_local_card = cache(cuda.free_share)
 
 
 def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -23,9 +29,16 @@ def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, An
         engine |= {"dtype": cpu_dtype(), "kv_cache_memory_bytes": CPU_CACHE_BYTES}
         engine |= {"enforce_eager": True, "distributed_executor_backend": "uni"}
     else:
-        engine |= {"gpu_memory_utilization": 0.8}
+        local = IS_LOCAL in os.environ
+        engine |= {"gpu_memory_utilization": _share_of_local_card() if local else cuda.USUAL_SHARE}
+        if backend := cuda_kernels.attention_backend():
+            engine["attention_backend"] = backend
+    if pace := rehearsal_pace():
+        engine |= pace.engine_arguments()
     environment = variables(hardware, offline=False, eager=hardware == "cpu", one_worker=True)
     if is_downloaded(model) and IS_LOCAL in os.environ:
         environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
+    if hardware == "gpu":
+        environment["TORCH_STORE_ON_LOOPBACK"] = "1"  # for ray_loopback.py
     actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
     return engine, actor | {"runtime_env": {"env_vars": environment}}

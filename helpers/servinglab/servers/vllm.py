@@ -13,10 +13,12 @@ from servinglab.i18n import _
 from servinglab.load.openai_target import Endpoint, checked_url
 from servinglab.load.workload import Request, Send
 from servinglab.machine.profiles import profile
+from servinglab.sampling import PACED
 from servinglab.servers import metrics
 from servinglab.servers.handle import Server
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
+from servinglab.servers.vllm_pace import NOT_PACED, Pace, rehearsal_pace
 from servinglab.servers.vllm_settings import ServeCommand, refuse_overrides
 
 
@@ -42,9 +44,13 @@ class VllmServer(Server):
         self.max_model_len = 0
         self.startup_seconds = 0.0
         self.environment: dict[str, str] = {}
+        self.paced = False
 
     def __repr__(self) -> str:
-        return f"<VllmServer {self.model} at {self.url}>"
+        return f"<VllmServer {self.model} at {self.url}{', paced' if self.paced else ''}>"
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | ({PACED: 1.0} if self.paced else {})
 
     def cache(self) -> Cache:
         settings = metrics.labels(self._fetch("/metrics"), "vllm:cache_config_info")
@@ -92,6 +98,8 @@ def start_vllm(
     if url:
         return _attach(url)
     given = ServeCommand(split_command(command))
+    if not given.paced and (pace := rehearsal_pace()):
+        given = ServeCommand([*given.words, *pace.flags()])
     wanted_port = given.wanted_port()
     hardware = profile().name
     api_key = _key(given.value("--api-key"))
@@ -110,22 +118,46 @@ def start_vllm(
     )
     server = VllmServer(f"http://{LOOPBACK}:{port.number}", api_key, process)
     process.wait_until(lambda: server._answers("/health"), timeout=timeout)
-    server.startup_seconds = seconds = time.monotonic() - began
-    server.environment = environment
+    server.startup_seconds = time.monotonic() - began
+    server.environment, server.paced = environment, full.paced
     try:
         server._learn_model()
     except BaseException:
         server.stop()
         raise
     if not quiet:
-        show(
-            lambda: card(
-                _("Ready after {seconds:.0f} s at {url}", seconds=seconds, url=server.url),
-                tone="good",
-                code=process.command,
-            )
-        )
+        show(lambda: card(_ready(server), tone="good", code=process.command))
     return server
+
+
+def start_paced_vllm(
+    command: str | Sequence[str],
+    *,
+    step_ms: float = Pace.step_ms,
+    token_ms: float = Pace.token_ms,
+    name: str = "vLLM",
+    quiet: bool = False,
+    timeout: float = 900,
+) -> VllmServer:
+    """Run a `vllm serve` command with a worker that waits in place of running the model.
+
+    A step takes `step_ms`, and `token_ms` more for each token in it. The scheduler, the cache's
+    blocks, the API and the metrics are vLLM's own. Every answer repeats one sentence up to its
+    `max_tokens`. Load results, summaries, metrics and plots from this server are marked `paced`.
+    """
+    given = ServeCommand(split_command(command))
+    for flag in filter(given.has, NOT_PACED):
+        raise BadInputError(_("A paced engine runs no model. Leave out `{flag}`.", flag=flag))
+    words = [*given.words, *Pace(step_ms, token_ms).flags()]
+    return start_vllm(words, name=name, quiet=quiet, timeout=timeout)
+
+
+def _ready(server: VllmServer) -> str:
+    seconds = server.startup_seconds
+    ready = _("Ready after {seconds:.0f} s at {url}", seconds=seconds, url=server.url)
+    if server.paced:
+        return f"{ready}\n" + _("This engine is paced: it runs no model, and its speed is set.")
+    return ready
 
 
 def _attach(url: str) -> VllmServer:

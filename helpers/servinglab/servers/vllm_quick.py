@@ -1,8 +1,9 @@
-"""vLLM's own command line, started in under half the time. Runs as a script, on a CPU only.
+"""vLLM's own command line, started in under half the time. Runs as a script.
 
 Nearly all of a small model's start-up is importing vLLM, once in the API server and again in
 the engine. Forking the engine saves the second import. The CPU backend overwrites the variable
-that would ask for a fork, so the choice is made here.
+that would ask for a fork, so the choice is made here. CUDA does not survive a fork, so a real
+model on a GPU is never started this way.
 """
 
 import gc

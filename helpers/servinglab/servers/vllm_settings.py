@@ -7,16 +7,21 @@ from pathlib import Path
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.machine import hardware
+from servinglab.machine import cuda_kernels, hardware
+from servinglab.machine.cuda import free_share
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
 from servinglab.servers.flags import Flags
 from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.vllm_pace import WORKER
 
 _PARALLEL = ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp"]
 _PARALLEL += ["--data-parallel-size", "-dp", "--api-server-count"]
 _MORE_DOWNLOADS = ["--tokenizer", "--revision", "--lora-modules", "--speculative-config"]
 _MORE_DOWNLOADS += ["--download-dir", "--trust-remote-code", "--config", "--hf-config-path"]
+# Beside a fixed cache the fraction sizes nothing, but vLLM still refuses to start unless that much
+# of the card is free. Left out, it would be 0.92.
+FIXED_CACHE_SHARE = 0.05
 
 
 class ServeCommand(Flags):
@@ -33,6 +38,7 @@ class ServeCommand(Flags):
             )
         self.model = self.value("--model") or words[2]
         self._one_worker = self.value("--distributed-executor-backend") == "uni"
+        self.paced = self.value("--worker-cls") == WORKER
 
     def completed(self, profile_name: str, port: int) -> "ServeCommand":
         defaults = self._cpu_flags() if profile_name == "cpu" else self._gpu_flags()
@@ -52,7 +58,7 @@ class ServeCommand(Flags):
         )
 
     def executable(self, profile_name: str, *, quick_start: bool) -> list[str]:
-        if quick_start and profile_name == "cpu" and self._one_worker:
+        if quick_start and (self.paced or (profile_name == "cpu" and self._one_worker)):
             script = Path(__file__).with_name("vllm_quick.py")
             return [sys.executable, "-P", str(script), *self.words[1:]]
         return self.words
@@ -62,9 +68,9 @@ class ServeCommand(Flags):
 
     def _cpu_flags(self) -> list[str]:
         flags = []
-        if not self.has("--dtype"):
+        if not self.has("--dtype") and not self.paced:
             flags += ["--dtype", cpu_dtype()]
-        if not self.has("--kv-cache-memory-bytes", "--gpu-memory-utilization"):
+        if not self.has("--kv-cache-memory-bytes", "--gpu-memory-utilization") and not self.paced:
             flags += ["--kv-cache-memory-bytes", "512M"]  # Otherwise it asks for 92% of RAM.
         if not self.has("--enforce-eager", "--no-enforce-eager", "--compilation-config", "-cc"):
             flags += ["--enforce-eager"]
@@ -73,8 +79,14 @@ class ServeCommand(Flags):
         return flags
 
     def _gpu_flags(self) -> list[str]:
-        # vLLM's 0.92 fails on a card that also draws a desktop.
-        return [] if self.has("--gpu-memory-utilization") else ["--gpu-memory-utilization", "0.8"]
+        flags = []
+        if not self.has("--gpu-memory-utilization"):
+            fixed = self.has("--kv-cache-memory-bytes", "--num-gpu-blocks-override")
+            flags += ["--gpu-memory-utilization", str(FIXED_CACHE_SHARE if fixed else free_share())]
+        chosen = any(word.startswith(("--attention", "-ac")) for word in self.words)
+        if not chosen and (backend := cuda_kernels.attention_backend()):
+            flags += ["--attention-backend", backend]
+        return flags
 
 
 def refuse_overrides(profile_name: str) -> None:
@@ -85,16 +97,22 @@ def refuse_overrides(profile_name: str) -> None:
         )
 
 
-def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool) -> dict[str, str]:
-    refuse_overrides(profile_name)
-    tuned = {"HF_HUB_OFFLINE": "1"} if offline else {}
-    fixed = {
+def private_variables(*, offline: bool) -> dict[str, str]:
+    """What keeps vLLM on this machine. None of it is tuning."""
+    hub = {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "1")} if offline else {}
+    return hub | {
         "VLLM_HOST_IP": LOOPBACK,
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "VLLM_NO_USAGE_STATS": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
+
+
+def variables(profile_name: str, *, offline: bool, eager: bool, one_worker: bool) -> dict[str, str]:
+    refuse_overrides(profile_name)
+    tuned = cuda_kernels.variables() if profile_name == "gpu" else {}
+    fixed = private_variables(offline=offline)
     if profile_name == "cpu":
         tuned["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # Binding keeps one core out of the work.
         fixed["OMP_NUM_THREADS"] = str(hardware.engine_threads())

@@ -6,6 +6,8 @@ from servinglab.drills.case import Case
 from servinglab.drills.rigs import vllm as rig
 from servinglab.i18n import _
 
+FLAGSHIP = "Qwen/Qwen3-235B-A22B"
+
 CASES = [
     Case(
         name="summariser",
@@ -87,13 +89,13 @@ CASES = [
             _("The weights are loaded before any cache exists, so no cache flag can help."),
             _("Serve a model whose weights fit. `servinglab plan` says which do."),
         ],
-        broken="""
-            vllm serve Qwen/Qwen3-235B-A22B
+        broken=f"""
+            vllm serve {FLAGSHIP}
               --load-format dummy
               --max-model-len 512
               --enforce-eager
             """,
-        fix={"Qwen/Qwen3-235B-A22B": "$MODEL"},
+        fix={FLAGSHIP: "$MODEL"},
         attempt=partial(rig.serves, tokens=500),
         example="""
             (EngineCore pid=412) INFO Starting to load model Qwen/Qwen3-235B-A22B...

@@ -1,0 +1,125 @@
+"""What CI runs, chosen from the commit history alone, so that one commit always gets one answer."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from servinglab.book.chapters import Chapter, all_chapters
+
+BASE_VARIABLE = "CI_BASE"
+RECENT_HOURS = 4  # Without a base: the commits made this long before the newest one.
+SHARES = 3  # A third of what is left runs at each commit.
+
+_PACKAGE = "helpers/servinglab/"
+# The names that a chapter.toml may list, and the files in the package or requirements/ of each.
+SERVERS = {
+    "vllm": ["servers/vllm*", "servers/ray_vllm.py", "apps/vllm_chat.py", "apps/paced_worker.py"],
+    "ray": ["servers/ray_*", "servers/serve_config.py", "apps/sentiment.py", "apps/sleepy_s*"],
+    "triton": ["*/triton*", "models/*", "pretrained.py", "apps/sleepy_model.py"],
+    "application": ["servers/app.py", "servers/web.py", "apps/three_tier/*"],
+    "gateway": ["apps/gateway/*", "apps/fault_proxy.py", "servers/faults.py"],
+    "redis": ["servers/redis.py"],
+    "prometheus": ["servers/prometheus.py"],
+    "ollama": ["*/ollama.*"],
+    "quantizer": ["*/quantize.*"],
+}
+# Here, a file that is no one server's is taken to be every server's.
+_UNDER_EVERY_SERVER = ["servers/*", "apps/*", "environment/*", "machine/*", "environment.yml"]
+_UNDER_EVERY_SERVER += ["requirements/cpu.txt"]
+
+
+@dataclass(frozen=True)
+class History:
+    commit: str
+    since: str
+    changed: list[str] | None  # None if git cannot tell, and then everything may have changed.
+
+
+@dataclass(frozen=True)
+class Selection:
+    history: History
+    chapters: dict[Chapter, str]  # each with the reason for it
+    slow_tests: dict[str, str]
+    left_out: list[str]
+
+    def __str__(self) -> str:
+        lines = [f"CI's choice for commit {self.history.commit[:12]}, {self.history.since}:"]
+        lines += ["  the linters, every fast test, and the GPU rehearsal's first part"]
+        lines += [f"  {chapter.slug}: {why}" for chapter, why in self.chapters.items()]
+        lines += [f"  slow tests in {file}: {why}" for file, why in self.slow_tests.items()]
+        return "\n".join([*lines, f"Left to `test --all`: {', '.join(self.left_out) or 'nothing'}"])
+
+
+def read_history(root: Path) -> History:
+    commit = _git(root, "rev-parse", "HEAD")
+    if commit is None:
+        return History("0", "which has no git history", None)
+    if not (base := os.environ.get(BASE_VARIABLE)):
+        newest = int(_git(root, "log", "-1", "--format=%ct") or 0)
+        base = _git(root, "rev-list", "-1", f"--min-age={newest - 3600 * RECENT_HOURS}", "HEAD")
+    options = ["--name-only", "--no-renames", "-z", "--merge-base", "--end-of-options"]
+    if not base or (changed := _git(root, "diff", *options, base)) is None:
+        return History(commit, "with no earlier commit to compare it with", None)
+    changed += _git(root, "ls-files", "-z", "--others", "--exclude-standard") or ""
+    return History(commit, f"from the changes since {base[:12]}", changed.split("\0")[:-1])
+
+
+def choose(root: Path, history: History) -> Selection:
+    turn = int(history.commit, 16)
+    book = all_chapters(root)
+    chapters = {c: why for c in book if (why := _affected(c, history.changed))}
+    rest = [chapter for chapter in book if chapter not in chapters]
+    chapters |= dict.fromkeys(rest[turn % SHARES :: SHARES], "its turn")
+    for server in SERVERS:
+        users = [chapter for chapter in book if server in chapter.servers]
+        if users and not chapters.keys() & users:
+            chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
+    files = _files_with_slow_tests(root)
+    tests = {f: "changed" for f in files if history.changed is None or f in history.changed}
+    others = [file for file in files if file not in tests]
+    tests |= dict.fromkeys(others[turn % SHARES :: SHARES], "its turn")
+    left_out = [chapter.slug for chapter in book if chapter not in chapters]
+    left_out += [f"slow tests in {file}" for file in files if file not in tests]
+    return Selection(history, {c: chapters[c] for c in book if c in chapters}, tests, left_out)
+
+
+def servers_of(path: str) -> set[str]:
+    inside = path.removeprefix(_PACKAGE)
+    if inside == path and not _matches(path, ["requirements/*", "environment.yml"]):
+        return set()
+    own = {server for server, patterns in SERVERS.items() if _matches(inside, patterns)}
+    return own or (set(SERVERS) if _matches(inside, _UNDER_EVERY_SERVER) else set())
+
+
+def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:
+    if changed is None:
+        return "it may have changed"
+    own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
+    own += [
+        _PACKAGE + each for each in [f"checks/{chapter.name}.py", *chapter.about.get("uses", [])]
+    ]
+    for path in changed:
+        if _matches(path, own) or servers_of(path) & set(chapter.servers):
+            return f"{path} changed"
+    return ""
+
+
+def _files_with_slow_tests(root: Path) -> list[str]:
+    """The labs' tests are not among them, because they run with their chapters."""
+    files = [path for path in sorted(root.glob("tests/test_*.py")) if path.stem != "test_labs"]
+    return [f"tests/{path.name}" for path in files if b"pytest.mark.slow" in path.read_bytes()]
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(path, pattern) for pattern in patterns)
+
+
+def _git(root: Path, *arguments: str) -> str | None:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return os.fsdecode(done.stdout).rstrip("\n")

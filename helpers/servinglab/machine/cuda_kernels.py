@@ -1,0 +1,29 @@
+"""Keeps vLLM to the GPU kernels that need only a driver and a C compiler."""
+
+from servinglab.machine.nvidia import visible_gpus
+
+BLACKWELL = 10  # The major compute capability of its data-centre cards. Its desktop ones have 12.
+
+
+def variables() -> dict[str, str]:
+    chosen = {
+        # FlashInfer and DeepGEMM compile with nvcc, which comes only with the CUDA toolkit.
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",
+        "VLLM_ALLREDUCE_USE_FLASHINFER": "0",
+        "VLLM_USE_DEEP_GEMM": "0",
+        # The model runner needs pinned memory, which vLLM leaves off under WSL2.
+        "VLLM_WSL2_ENABLE_PIN_MEMORY": "1",
+    }
+    if _major_capability() >= BLACKWELL:
+        # It accepts W8A8 there, and then fails in the first forward pass. Triton's kernel is next.
+        chosen["VLLM_DISABLED_KERNELS"] = "CutlassInt8ScaledMMLinearKernel"
+    return chosen
+
+
+def attention_backend() -> str:
+    """Empty where vLLM chooses well. On a B200 it takes FlashInfer, even with no nvcc."""
+    return "TRITON_ATTN" if _major_capability() == BLACKWELL else ""
+
+
+def _major_capability() -> int:
+    return next((gpu.capability[0] for gpu in visible_gpus()), 0)

@@ -1,0 +1,69 @@
+"""The rehearsal's second part: the book on the gpu profile, against an engine as quick as a GPU.
+
+The packages, flags and sizes are the gpu profile's. Only vLLM's worker is the paced one.
+"""
+
+import os
+
+import pytest
+from nbformat.v4 import new_code_cell
+
+from lab_attempts import work_through
+from servinglab.book.chapters import all_chapters
+from servinglab.book.execute import load
+from servinglab.book.gpu_suite import judge, under_nbval
+from servinglab.servers.vllm_pace import REHEARSAL_VARIABLE
+
+STEP_MS = os.environ.get(REHEARSAL_VARIABLE, "3")
+CHAPTERS = [chapter for chapter in all_chapters() if "vllm" in chapter.servers]
+NOTEBOOKS = [(chapter, kind) for chapter in CHAPTERS for kind in ("lesson", "solution")]
+
+
+def plan_of(chapter, kind):
+    return chapter.about.get("rehearsal", {}).get(kind, {})
+
+
+def left_out():
+    for chapter, kind in NOTEBOOKS:
+        steps = plan_of(chapter, kind).get("left_out", {})
+        for name, why in {"all": steps}.items() if isinstance(steps, str) else steps.items():
+            yield pytest.param(
+                id=f"{chapter.slug}-{kind}-{name}",
+                marks=pytest.mark.skip(reason=f"left out: {chapter.slug} {kind}, {name}. {why}"),
+            )
+
+
+def prepared(chapter, kind):
+    """The notebook as its chapter.toml says to rehearse it."""
+    notebook, plan = load(chapter, kind, "en"), plan_of(chapter, kind)
+    assert {name for part in plan.values() for name in part} <= {c.id for c in notebook.cells}
+    cells = []
+    for cell in notebook.cells:
+        if code := plan.get("before", {}).get(cell.id):
+            folder = f"CHAPTER_FOLDER = {str(chapter.source)!r}"
+            cells.append(new_code_cell(f"{folder}\n{code}", id=f"before-{cell.id}"))
+        if cell.id.removesuffix("-check") not in plan.get("left_out", {}):
+            cells.append(cell)
+        if condition := plan.get("expect", {}).get(cell.id):
+            cells.append(new_code_cell(f"assert {condition}", id=f"expect-{cell.id}"))
+    notebook.cells = cells
+    return notebook
+
+
+@pytest.mark.parametrize(
+    ("chapter", "kind"),
+    [
+        pytest.param(chapter, kind, id=f"{chapter.slug}-{kind}")
+        for chapter, kind in NOTEBOOKS
+        if not isinstance(plan_of(chapter, kind).get("left_out"), str)
+    ]
+    + [pytest.param(None, None, id=step.id, marks=step.marks) for step in left_out()],
+)
+def test_paced(chapter, kind, monkeypatch, subtests):
+    monkeypatch.setenv(REHEARSAL_VARIABLE, STEP_MS)
+    notebook = prepared(chapter, kind)
+    if kind == "lesson":
+        done = under_nbval(notebook, chapter.relative(kind, "en"))
+    else:
+        done = work_through(chapter, notebook, subtests)
+    assert judge(done).failures == []

@@ -1,0 +1,119 @@
+"""What CI chooses to run, from a real git history."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from servinglab.book import selection, suite
+from servinglab.book.chapters import all_chapters
+from servinglab.book.selection import SERVERS, History
+from servinglab.paths import PACKAGE
+from support import ROOT
+
+BOOK = all_chapters()
+STARTED_BY = {
+    "vllm": "start_vllm|vllm_replica",
+    "ray": "start_ray",
+    "triton": "start_triton",
+    "application": "start_app",
+    "gateway": "start_fault_proxy",
+    "redis": "start_redis",
+    "prometheus": "start_prometheus",
+    "ollama": "start_ollama",
+    "quantizer": "run_quantize_script",
+}
+
+
+def chosen(*changed, turn=0):
+    return selection.choose(ROOT, History(f"{turn:x}", "", list(changed)))
+
+
+def affected(path):
+    return {c.number for c, why in chosen(path).chapters.items() if why == f"{path} changed"}
+
+
+@pytest.mark.parametrize("chapter", BOOK, ids=lambda chapter: chapter.name)
+def test_a_chapter_lists_the_servers_that_it_starts(chapter):
+    files = [*chapter.source.glob("*.py"), *PACKAGE.glob(f"checks/{chapter.name}.py")]
+    code = "".join(path.read_text() for path in files)
+    started = {name for name, calls in STARTED_BY.items() if re.search(rf"({calls})\(", code)}
+    assert started <= set(chapter.servers) <= set(SERVERS) == set(STARTED_BY)
+    assert all(list(PACKAGE.glob(pattern)) for pattern in chapter.about.get("uses", []))
+
+
+@pytest.mark.parametrize(
+    ("path", "numbers"),
+    [
+        ("chapters/09_autoscaling/ko.md", {9}),
+        ("labs/id/solutions/03_continuous_batching.ipynb", {3}),
+        ("helpers/servinglab/checks/gateway.py", {10}),
+        ("helpers/servinglab/capstone/desk.py", {22}),
+        ("helpers/servinglab/servers/redis.py", {11}),
+        ("requirements/ollama.yml", {21}),
+        ("helpers/servinglab/servers/triton_command.py", {12, 13, 14, 15, 16, 17, 20, 22}),
+        ("helpers/servinglab/servers/supervisor.py", {c.number for c in BOOK}),
+        ("helpers/servinglab/servers/a_new_file.py", {c.number for c in BOOK}),
+        ("requirements/cpu.txt", {c.number for c in BOOK}),
+        ("docs/triton.md", set()),
+    ],
+)
+def test_a_change_selects_the_chapters_that_it_can_affect(path, numbers):
+    assert affected(path) == numbers
+
+
+def test_every_commit_runs_each_server_and_the_turns_cover_everything():
+    turns = [chosen(turn=turn) for turn in range(30, 30 + selection.SHARES)]
+    for each in turns:
+        assert {server for c in each.chapters for server in c.servers} == set(SERVERS)
+        assert len(each.chapters) <= len(BOOK) / 2
+    assert not set.intersection(*(set(each.left_out) for each in turns))
+
+
+def test_it_prints_what_it_runs_and_what_it_leaves():
+    choice = chosen("tests/test_gateway.py", "chapters/09_autoscaling/lab.py")
+    ran, _, left = str(choice).partition("Left to")
+    stages = [name for lane in vars(suite.chosen_lanes(choice)).values() for name in lane]
+    for chapter in BOOK:
+        count = sum(name.startswith(chapter.slug) for name in stages)
+        assert (count, chapter.slug in left) == ((2, False) if chapter.slug in ran else (0, True))
+    assert "tests/test_gateway.py: changed" in ran
+    assert "GPU rehearsal: start" in stages
+
+
+@pytest.fixture
+def commit(tmp_path, monkeypatch):
+    monkeypatch.delenv(selection.BASE_VARIABLE, raising=False)
+
+    def git(*arguments, **variables):
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        command = ["git", *author, *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables, text=True)
+
+    def add(name, when):
+        (tmp_path / name).write_text(when)
+        git("add", "--all")
+        git("commit", "-m", name, GIT_COMMITTER_DATE=f"2001-01-01T{when}Z")
+        return git("rev-parse", "HEAD").strip()
+
+    git("init", "--quiet")
+    return add
+
+
+def test_recent_commits_are_counted_from_the_newest_one(commit, tmp_path, monkeypatch):
+    first = commit("first", "01:00:00")
+    commit("old", "02:00:00")
+    commit("새 파일", "10:00:00")
+    commit("newest", "12:00:00")
+    (tmp_path / "unsaved").touch()
+    assert set(selection.read_history(tmp_path).changed) == {"새 파일", "newest", "unsaved"}
+    monkeypatch.setenv(selection.BASE_VARIABLE, first)
+    assert "old" in selection.read_history(tmp_path).changed
+
+
+@pytest.mark.parametrize("base", ["", "0" * 40, "--output=x"])
+def test_without_an_earlier_commit_everything_runs(commit, tmp_path, monkeypatch, base):
+    commit("only", "01:00:00")
+    monkeypatch.setenv(selection.BASE_VARIABLE, base)
+    assert selection.choose(ROOT, selection.read_history(tmp_path)).left_out == []
