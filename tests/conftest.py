@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 from cards import Card, write_nvidia_smi
+from servinglab.machine.cuda import first_report
 from servinglab.machine.probes import cpu_dtype
-from servinglab.machine.profiles import detect
 from servinglab.servers.supervisor import stop_owned
 
 pytest.register_assert_rewrite("lab_attempts")
@@ -51,12 +51,13 @@ def nvidia_smi(tmp_path, monkeypatch):
         if isinstance(report[0], Card):
             write_nvidia_smi(program.parent, *report)
         else:
-            program.write_text(f"#!/bin/sh\ncat <<'END'\n{report[0]}\nEND\nexit {status}\n")
+            script = f"#!/bin/sh\ncat <<'END'\n{report[0]}\nEND\nexit {status}\n"
+            program.write_bytes(os.fsencode(script))
         program.chmod(stat.S_IRWXU)
         monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
         for name in ("SERVINGLAB_PROFILE", "CUDA_VISIBLE_DEVICES"):
             monkeypatch.delenv(name, raising=False)
-        detect.cache_clear()
+        first_report.cache_clear()
 
     yield install
-    detect.cache_clear()
+    first_report.cache_clear()

@@ -34,7 +34,10 @@ def test_a_card_that_can_work_gets_the_gpu_profile(nvidia_smi, name):
         ([replace(L4, driver="570.86.10")], r"570\.86\.10 is too old.*580"),
         ([replace(L4, driver="470.57.02")], r"470\.57\.02 is too old.*580"),
         ([V100, L4], "To use NVIDIA L4, set CUDA_VISIBLE_DEVICES=1"),
-        (["Failed to initialize NVML: Driver/library version mismatch"], "mismatch.*restart"),
+        (["Failed to initialize NVML: Driver/library version mismatch"], "mismatch.*Restart"),
+        (["Failed to initialize NVML: GPU access blocked by the operating system"], "in Windows"),
+        ([Card("Tesla K80", "3.7", 11441, driver="470.182.03")], "helps only with a T4"),
+        ([replace(L4, memory_mib="[GPU requires reset]")], "needs a reset"),
         (["No devices were found"], "No devices were found"),
     ],
 )
@@ -47,12 +50,62 @@ def test_a_card_that_cannot_gets_the_cpu_profile_and_one_line(nvidia_smi, capsys
 
 
 @pytest.mark.parametrize(
-    ("chosen", "expected"), [("1", "gpu"), ("GPU-00000001", "gpu"), ("0,1", "cpu"), ("-1,1", "cpu")]
+    ("chosen", "expected"),
+    [("1", "gpu"), ("GPU-00000001", "gpu"), ("0,1", "cpu"), ("-1,1", "cpu"), ("1 0", "gpu")],
 )
 def test_the_first_visible_card_decides(nvidia_smi, monkeypatch, chosen, expected):
     nvidia_smi(V100, L4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
     assert profile().name == expected
+
+
+@pytest.mark.parametrize(
+    ("report", "status"),
+    [
+        (f"{CARD}\nWARNING: infoROM is corrupted at gpu 0000:B3:00.0", 14),
+        (f"{CARD}\nUnable to determine the device handle for GPU1: 0000:17:00.0: Unknown", 255),
+        (CARD.replace("L4", "\udcf8\udc95") + "\r", 0),
+        (CARD.replace("23034, 412", "[Insufficient Permissions], [N/A]"), 0),
+    ],
+)
+def test_a_healthy_card_is_used_whatever_else_is_printed(nvidia_smi, report, status):
+    nvidia_smi(report, status=status)
+    assert profile().name == "gpu"
+
+
+def test_a_mig_slice_stands_for_its_card(nvidia_smi, monkeypatch):
+    rows = [CARD.replace("8.9", "6.1"), CARD.replace("0, GPU-ab", "1, GPU-cd")]
+    listing = [
+        "GPU 0: old (UUID: GPU-ab12)",
+        "GPU 1: new",
+        "  MIG 1g.10gb Device 0: (UUID: MIG-8e)",
+    ]
+    nvidia_smi("\n".join(rows + listing))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-8e")
+    assert ([gpu.index for gpu in cuda.cards()], profile().name) == (["1"], "gpu")
+
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [
+        ("x86_64-conda-linux-gnu-cc", "ok"),
+        ("gcc", "ok"),
+        ("ccache gcc", "problem"),
+        ("", "problem"),
+    ],
+)
+def test_cc_may_name_a_compiler_that_is_not_installed_yet(monkeypatch, value, status):
+    monkeypatch.setenv("PATH", "/nowhere")
+    monkeypatch.setenv("CC", value)
+    assert preflight.check_compiler().status == status
+
+
+@pytest.mark.parametrize("name", CARDS)
+def test_only_blackwell_is_steered_away_from_its_own_kernels(nvidia_smi, name):
+    nvidia_smi(CARDS[name])
+    full = ServeCommand(["vllm", "serve", "m"]).completed("gpu", 9)
+    assert full.has("--attention-backend") == (name == "B200")
+    assert ("VLLM_DISABLED_KERNELS" in full.environment("gpu")) == (name in ("B200", "RTX 5090"))
 
 
 def test_under_wsl_the_driver_is_found_off_the_path(monkeypatch, tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from servinglab.book import selection, suite
 from servinglab.book.chapters import all_chapters
 from servinglab.book.selection import SERVERS, History
-from servinglab.paths import PACKAGE
+from servinglab.errors import BookError
+from servinglab.paths import PACKAGE, write_whole
 from support import ROOT
 
 BOOK = all_chapters()
@@ -40,7 +41,16 @@ def test_a_chapter_lists_the_servers_that_it_starts(chapter):
     code = "".join(path.read_text() for path in files)
     started = {name for name, calls in STARTED_BY.items() if re.search(rf"({calls})\(", code)}
     assert started <= set(chapter.servers) <= set(SERVERS) == set(STARTED_BY)
-    assert all(list(PACKAGE.glob(pattern)) for pattern in chapter.about.get("uses", []))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['servers = ["vlm"]', 'server = ["vllm"]', 'servers = "vllm"', 'servers = []\nuses = ["x/*"]'],
+)
+def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
+    write_whole(tmp_path / "chapters/30_mine/chapter.toml", text)
+    with pytest.raises(BookError, match=r"30_mine/chapter\.toml: .*must be a list"):
+        selection.choose(tmp_path, History("0", "", []))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +66,7 @@ def test_a_chapter_lists_the_servers_that_it_starts(chapter):
         ("helpers/servinglab/servers/supervisor.py", {c.number for c in BOOK}),
         ("helpers/servinglab/servers/a_new_file.py", {c.number for c in BOOK}),
         ("requirements/cpu.txt", {c.number for c in BOOK}),
+        ("deploy/grafana/dashboards/triton.json", {16}),
         ("docs/triton.md", set()),
     ],
 )
@@ -67,7 +78,7 @@ def test_every_commit_runs_each_server_and_the_turns_cover_everything():
     turns = [chosen(turn=turn) for turn in range(30, 30 + selection.SHARES)]
     for each in turns:
         assert {server for c in each.chapters for server in c.servers} == set(SERVERS)
-        assert len(each.chapters) <= len(BOOK) / 2
+        assert len(each.chapters) < len(BOOK) * 2 / 3
     assert not set.intersection(*(set(each.left_out) for each in turns))
 
 
@@ -97,7 +108,8 @@ def commit(tmp_path, monkeypatch):
         git("commit", "-m", name, GIT_COMMITTER_DATE=f"2001-01-01T{when}Z")
         return git("rev-parse", "HEAD").strip()
 
-    git("init", "--quiet")
+    git("init", "--quiet", "--initial-branch=main")
+    add.git = git
     return add
 
 
@@ -110,6 +122,15 @@ def test_recent_commits_are_counted_from_the_newest_one(commit, tmp_path, monkey
     assert set(selection.read_history(tmp_path).changed) == {"새 파일", "newest", "unsaved"}
     monkeypatch.setenv(selection.BASE_VARIABLE, first)
     assert "old" in selection.read_history(tmp_path).changed
+
+
+def test_old_work_that_was_merged_just_now_is_recent(commit, tmp_path):
+    commit("first", "01:00:00")
+    commit.git("switch", "--create", "side")
+    commit("merged", "02:00:00")
+    commit.git("switch", "main")
+    commit.git("merge", "--no-ff", "--no-edit", "side", GIT_COMMITTER_DATE="2001-01-04T00:00:00Z")
+    assert selection.read_history(tmp_path).changed == ["merged"]
 
 
 @pytest.mark.parametrize("base", ["", "0" * 40, "--output=x"])

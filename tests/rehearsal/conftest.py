@@ -5,7 +5,7 @@ import pretend_machine
 import pytest
 
 from cards import CARDS
-from servinglab.machine.profiles import detect
+from servinglab.machine.cuda import first_report
 from support import ROOT
 
 
@@ -17,5 +17,5 @@ def on_a_pretend_machine(tmp_path_factory):
     with patch.dict(os.environ, variables):
         for name in ("CUDA_VISIBLE_DEVICES", "CC", "CXX", "RAY_ADDRESS", "CLASS_SERVER_URL"):
             os.environ.pop(name, None)
-        detect.cache_clear()
+        first_report.cache_clear()
         yield

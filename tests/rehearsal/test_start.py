@@ -101,7 +101,7 @@ def exported(numbers, folder):
 def test_an_exported_vllm_project_fails_only_at_the_device(tmp_path, number):
     [folder] = exported(number, tmp_path)
     assert "gxx" in (folder / "requirements/python.yml").read_text()
-    log = run_isolated("failing_project.py", folder, cwd=tmp_path)
+    log = run_isolated("failing_project.py", folder, NO_DEVICE, cwd=tmp_path)
     assert IN_THE_WORKER in log and NO_DEVICE in log
     assert diagnose_log(log).causes[0] == "no-device-detected"
 

@@ -1,4 +1,4 @@
-"""Starts the project in the given folder, which must end by itself, and prints its output."""
+"""Starts a project, and prints its output until the given words appear: FOLDER WORDS"""
 
 import os
 import subprocess
@@ -7,7 +7,14 @@ import sys
 import network
 
 network.switch("192.0.2.1")
+folder, words = sys.argv[1:]
 env = {name: value for name, value in os.environ.items() if not name.startswith("SERVINGLAB")}
 env |= {"PYTHONPATH": "", "PYTHON_ENV": sys.prefix}
-env["RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT"] = "1"
-assert subprocess.run([f"{sys.argv[1]}/start.sh"], env=env, stderr=subprocess.STDOUT).returncode
+service = subprocess.Popen(
+    [f"{folder}/start.sh"], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+)
+for line in service.stdout:
+    print(line, end="")
+    if words in line:
+        break
+# `serve run` outlives a failed deployment. Leaving the namespace ends all that is in it.

@@ -31,6 +31,7 @@ class Step(AsyncModelRunnerOutput):  # type: ignore[misc]
 
 class PacedWorker(WorkerBase):  # type: ignore[misc]
     def init_device(self) -> None:
+        delattr(self, "device")  # If there is one, the executors select it in CUDA.
         pace = self.vllm_config.additional_config
         self._step_seconds, self._token_seconds = pace["step_ms"] / 1000, pace["token_ms"] / 1000
         self._busy_until = 0.0

@@ -8,21 +8,42 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from servinglab.book.chapters import Chapter, all_chapters
+from servinglab.errors import BookError
+from servinglab.paths import PACKAGE
 
 BASE_VARIABLE = "CI_BASE"
 RECENT_HOURS = 4  # Without a base: the commits made this long before the newest one.
 SHARES = 3  # A third of what is left runs at each commit.
 
 _PACKAGE = "helpers/servinglab/"
-# The names that a chapter.toml may list, and the files in the package or requirements/ of each.
+_READ_FROM_THE_ROOT = [
+    "environment.yml",
+    "requirements/*",
+    "deploy/prometheus/*",
+    "deploy/grafana/*",
+]
+# The names that a chapter.toml may list, and the files of each: in the package, or from the root.
 SERVERS = {
-    "vllm": ["servers/vllm*", "servers/ray_vllm.py", "apps/vllm_chat.py", "apps/paced_worker.py"],
-    "ray": ["servers/ray_*", "servers/serve_config.py", "apps/sentiment.py", "apps/sleepy_s*"],
-    "triton": ["*/triton*", "models/*", "pretrained.py", "apps/sleepy_model.py"],
+    "vllm": [
+        "servers/vllm*",
+        "servers/ray_vllm.py",
+        "apps/vllm_chat.py",
+        "apps/paced_worker.py",
+        "checks/observe.py",
+    ],
+    "ray": ["servers/ray_*", "*/serve_*", "apps/sentiment.py", "apps/sleepy_s*"],
+    "triton": [
+        "*/triton_*",
+        "*/triton.py",
+        "requirements/triton.*",
+        "models/*",
+        "pretrained.py",
+        "apps/sleepy_model.py",
+    ],
     "application": ["servers/app.py", "servers/web.py", "apps/three_tier/*"],
     "gateway": ["apps/gateway/*", "apps/fault_proxy.py", "servers/faults.py"],
     "redis": ["servers/redis.py"],
-    "prometheus": ["servers/prometheus.py"],
+    "prometheus": ["servers/prometheus.py", "deploy/prometheus/*", "deploy/grafana/*"],
     "ollama": ["*/ollama.*"],
     "quantizer": ["*/quantize.*"],
 }
@@ -59,7 +80,8 @@ def read_history(root: Path) -> History:
         return History("0", "which has no git history", None)
     if not (base := os.environ.get(BASE_VARIABLE)):
         newest = int(_git(root, "log", "-1", "--format=%ct") or 0)
-        base = _git(root, "rev-list", "-1", f"--min-age={newest - 3600 * RECENT_HOURS}", "HEAD")
+        older = f"--min-age={newest - 3600 * RECENT_HOURS}"
+        base = _git(root, "rev-list", "-1", "--first-parent", older, "HEAD")
     options = ["--name-only", "--no-renames", "-z", "--merge-base", "--end-of-options"]
     if not base or (changed := _git(root, "diff", *options, base)) is None:
         return History(commit, "with no earlier commit to compare it with", None)
@@ -70,6 +92,8 @@ def read_history(root: Path) -> History:
 def choose(root: Path, history: History) -> Selection:
     turn = int(history.commit, 16)
     book = all_chapters(root)
+    for chapter in book:
+        _require_known_names(chapter)
     chapters = {c: why for c in book if (why := _affected(c, history.changed))}
     rest = [chapter for chapter in book if chapter not in chapters]
     chapters |= dict.fromkeys(rest[turn % SHARES :: SHARES], "its turn")
@@ -78,7 +102,9 @@ def choose(root: Path, history: History) -> Selection:
         if users and not chapters.keys() & users:
             chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
     files = _files_with_slow_tests(root)
-    tests = {f: "changed" for f in files if history.changed is None or f in history.changed}
+    tests = {file: "changed" for file in files if file in (history.changed or [])}
+    if history.changed is None:
+        tests = dict.fromkeys(files, "it may have changed")
     others = [file for file in files if file not in tests]
     tests |= dict.fromkeys(others[turn % SHARES :: SHARES], "its turn")
     left_out = [chapter.slug for chapter in book if chapter not in chapters]
@@ -88,10 +114,23 @@ def choose(root: Path, history: History) -> Selection:
 
 def servers_of(path: str) -> set[str]:
     inside = path.removeprefix(_PACKAGE)
-    if inside == path and not _matches(path, ["requirements/*", "environment.yml"]):
+    if inside == path and not _matches(path, _READ_FROM_THE_ROOT):
         return set()
     own = {server for server, patterns in SERVERS.items() if _matches(inside, patterns)}
     return own or (set(SERVERS) if _matches(inside, _UNDER_EVERY_SERVER) else set())
+
+
+def _require_known_names(chapter: Chapter) -> None:
+    """A slip of the pen would silently keep the chapter out of CI."""
+    about = chapter.about
+    servers, uses = about.get("servers"), about.get("uses", [])
+    problems = [f"`{key}` is not a key" for key in about.keys() - {"servers", "uses", "rehearsal"}]
+    if not (isinstance(servers, list) and all(str(each) in SERVERS for each in servers)):
+        problems.append(f"`servers` must be a list of names from {', '.join(SERVERS)}")
+    if not (isinstance(uses, list) and all(any(PACKAGE.glob(str(each))) for each in uses)):
+        problems.append("`uses` must be a list of patterns that match files of the package")
+    if problems:
+        raise BookError(f"chapters/{chapter.slug}/chapter.toml: {'; '.join(problems)}")
 
 
 def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:

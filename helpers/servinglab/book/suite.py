@@ -127,7 +127,8 @@ def chosen_lanes(chosen: Selection) -> Lanes:
 
 
 def rehearse(file: str) -> Tally:
-    return _pytest([NO_PLUGINS, "-v", "--durations=0", f"{REHEARSAL}/{file}"], workbook())
+    options = [NO_PLUGINS, "-v", "-o", "verbosity_subtests=0", "--durations=30"]
+    return _pytest([*options, f"{REHEARSAL}/{file}"], workbook())
 
 
 def _tests(marks: str, *files: str) -> Callable[[], Tally]:

@@ -19,7 +19,6 @@ from servinglab.errors import SetupError
 from servinglab.i18n import _
 from servinglab.machine import cuda
 from servinglab.machine.models import is_downloaded
-from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import Profile
 from servinglab.paths import home
 
@@ -74,7 +73,7 @@ def _refuse_unless_fit(profile: Profile, steps: list[Step]) -> None:
     if profile.name == "gpu":
         findings.append(preflight.check_compiler())
         # Without a card or its driver the packages still install, as for an image or a rehearsal.
-        if any(map(cuda.is_too_old, visible_gpus()[:1])):
+        if any(map(cuda.is_too_old, cuda.cards()[:1])):
             findings.append(preflight.check_gpu(profile.name))
     if not is_downloaded(profile.model) and all(item.status != "problem" for item in findings):
         findings.append(preflight.check_model_hub(profile.model))

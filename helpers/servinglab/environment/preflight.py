@@ -2,19 +2,21 @@
 
 import os
 import platform
+import re
 import shutil
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
 
 from servinglab.i18n import _
-from servinglab.machine import cuda, hardware, nvidia
+from servinglab.machine import cuda, hardware
 from servinglab.machine.hardware import GIB
 from servinglab.paths import home
 
 OLDEST_GLIBC = (2, 34)
 OLDEST_GLIBC_FOR_TRITON = (2, 35)
 LEAST_MEMORY_GIB = 5
+_ENVIRONMENTS_COMPILER = re.compile(r"(x86_64-conda-linux-gnu-)?(gcc|cc|g\+\+|c\+\+)")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def check_triton_platform() -> Finding:
 
 
 def check_gpu(profile_name: str) -> Finding:
-    gpus = nvidia.visible_gpus()
+    gpus = cuda.cards()
     cards = [
         f"{gpu.name}, driver {gpu.driver}, compute capability {gpu.capability_text}" for gpu in gpus
     ]
@@ -56,22 +58,30 @@ def check_gpu(profile_name: str) -> Finding:
         return Finding("gpu", "ok", detail)
     if profile_name == "gpu":
         fix = _("The gpu profile needs NVIDIA driver {series} or later.", series=cuda.OLDEST_DRIVER)
-        return Finding("gpu", "problem", detail, cuda.obstacle() or fix)
+        # The user chose it, and may have NVIDIA's package that lets an older driver run CUDA 13.
+        may_work = gpus and not cuda.is_too_old(gpus[0])
+        return Finding("gpu", "note" if may_work else "problem", detail, cuda.obstacle() or fix)
     fix = _("Every chapter runs on the CPU. Steps that need a GPU are skipped.")
     return Finding("gpu", "note", detail, cuda.obstacle() or fix)
 
 
 def check_compiler() -> Finding:
     """vLLM's GPU kernels are built by the environment's compiler, unless CC or CXX names one."""
-    for variable in ("CC", "CXX"):
-        chosen = os.environ.get(variable)
-        if chosen is not None and chosen not in ("gcc", "g++") and not shutil.which(chosen):
-            detail = _("C compiler: {name} is not a program.", name=f"{variable}={chosen}")
-            fix = _("Unset {name}, and the environment's own compiler is used.", name=variable)
-            return Finding("compiler", "problem", detail, fix)
+    given = {name: os.environ[name] for name in ("CC", "CXX") if name in os.environ}
+    if bad := [name for name, value in given.items() if not _is_compiler(value)]:
+        detail = _(
+            "C compiler: {name} must name one installed program, with no arguments.",
+            name=", ".join(f"{name}={given[name]!r}" for name in bad),
+        )
+        fix = _("Unset {name}, and the environment's own compiler is used.", name=", ".join(bad))
+        return Finding("compiler", "problem", detail, fix)
     if chosen := os.environ.get("CC"):
         return Finding("compiler", "ok", _("C compiler: {name}", name=chosen))
     return Finding("compiler", "ok", _("C compiler: gcc, which comes with the environment"))
+
+
+def _is_compiler(name: str) -> bool:
+    return bool(_ENVIRONMENTS_COMPILER.fullmatch(name) or shutil.which(name))
 
 
 def check_memory() -> Finding:

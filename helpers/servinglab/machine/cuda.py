@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cache
 
 from servinglab.i18n import _
 from servinglab.machine import nvidia
@@ -20,25 +21,33 @@ _CONTEXT_MIB = 1280
 _LEAST_BUDGET_MIB = 2048
 
 
+# The cards do not change, and a sick `nvidia-smi` takes long to say so.
+first_report = cache(nvidia.report)
+
+
+def cards() -> list[Gpu]:
+    return nvidia.visible(first_report().gpus)
+
+
 def is_usable() -> bool:
     """Whether the first visible card, which is the one that vLLM takes, can work."""
-    return any(not fault(gpu) for gpu in nvidia.visible_gpus()[:1])
+    return any(not fault(gpu) for gpu in cards()[:1])
 
 
 def obstacle() -> str:
     """Why this machine's card cannot be used, and what to do. Empty if it can, or there is none."""
-    report = nvidia.report()
+    report, visible = first_report(), cards()
     if report.failure:
         return _(
-            "`nvidia-smi` failed ({reason}). Install NVIDIA driver {series} or later, or restart "
-            "if it was just updated.",
+            "`nvidia-smi` failed ({reason}). Restart the machine, and if that does not help, "
+            "install NVIDIA driver {series} or later (for WSL2, in Windows).",
             reason=report.failure.rstrip("."),
             series=OLDEST_DRIVER,
         )
-    visible = nvidia.visible(report.gpus)
     if report.gpus and not visible:
         return _(
-            "CUDA_VISIBLE_DEVICES names no card. Unset it, or give a number from `nvidia-smi`."
+            "{setting} names no card. Unset it, or give a number from `nvidia-smi`.",
+            setting=f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']}",
         )
     if not visible or not (why := fault(visible[0])):
         return ""
@@ -55,6 +64,8 @@ def obstacle() -> str:
 
 def fault(gpu: Gpu) -> str:
     """The card comes before the driver, so that nobody upgrades one in vain."""
+    if gpu.needs_reset:
+        return _("{name} needs a reset. Restart the machine.", name=gpu.name)
     if is_too_old(gpu):
         return _(
             "{name} has compute capability {capability}, and CUDA 13 needs 7.5 or more. Use a T4, "
@@ -69,12 +80,14 @@ def fault(gpu: Gpu) -> str:
             mib=gpu.memory_mib,
         )
     if gpu.driver_series < OLDEST_DRIVER:
-        return _(
+        upgrade = _(
             "NVIDIA driver {driver} is too old for CUDA 13. Upgrade it to {series} or later (for "
             "WSL2, in Windows), or rent a machine with CUDA 13.",
             driver=gpu.driver,
             series=OLDEST_DRIVER,
         )
+        caution = _("That helps only with a T4, an RTX 20 or a newer card.")
+        return upgrade if any(gpu.capability) else f"{upgrade} {caution}"
     return ""
 
 

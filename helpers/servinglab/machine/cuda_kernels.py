@@ -1,6 +1,6 @@
 """Keeps vLLM to the GPU kernels that need only a driver and a C compiler."""
 
-from servinglab.machine.nvidia import visible_gpus
+from servinglab.machine.cuda import cards
 
 BLACKWELL = 10  # The major compute capability of its data-centre cards. Its desktop ones have 12.
 
@@ -26,4 +26,4 @@ def attention_backend() -> str:
 
 
 def _major_capability() -> int:
-    return next((gpu.capability[0] for gpu in visible_gpus()), 0)
+    return next((gpu.capability[0] for gpu in cards()), 0)

@@ -8,9 +8,13 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+from servinglab.i18n import _
+
 # WSL2 adds this folder to the path of an interactive shell, but not to that of ssh or a service.
 WSL_FOLDER = "/usr/lib/wsl/lib"
 _FIELDS = "index,uuid,name,driver_version,memory.total,memory.used,utilization.gpu"
+_CSV = "--format=csv,noheader,nounits"
+_WAIT_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Gpu:
     used_mib: float
     utilization: float
     capability: tuple[int, int]  # (0, 0) if the driver does not say
+    needs_reset: bool = False
 
     @property
     def driver_series(self) -> int:
@@ -41,13 +46,14 @@ class Report:
 
 
 def report() -> Report:
-    """Every card of this machine, whether or not CUDA may use it."""
-    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=WSL_FOLDER)
-    if program is None:
-        return Report([])
-    found = _query(program, f"{_FIELDS},compute_cap")
-    # Drivers before 510 refuse that field.
-    return _query(program, _FIELDS) if "compute_cap" in found.failure else found
+    """Every card of this machine that answers, whether or not CUDA may use it."""
+    said = _ask(f"--query-gpu={_FIELDS},compute_cap", _CSV)
+    if "compute_cap" in said:  # Drivers before 510 refuse that field.
+        said = _ask(f"--query-gpu={_FIELDS}", _CSV)
+    # The exit code says little: a warning, or one lost card, spoils it for the healthy ones too.
+    rows = csv.reader(said.splitlines(), skipinitialspace=True)
+    gpus = [_gpu(*row) for row in rows if len(row) in (7, 8) and row[0].isdigit()]
+    return Report(gpus, "" if gpus else said.strip().partition("\n")[0][:200])
 
 
 def visible_gpus() -> list[Gpu]:
@@ -56,29 +62,39 @@ def visible_gpus() -> list[Gpu]:
 
 
 def visible(gpus: list[Gpu]) -> list[Gpu]:
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    if not gpus or (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return gpus
     picked = []
     for name in map(str.strip, chosen.split(",")):
-        named = [gpu for gpu in gpus if name == gpu.index or (name and gpu.uuid.startswith(name))]
-        if not named:  # CUDA ignores everything from the first unknown name on.
+        if not (gpu := _named(name, gpus)):  # CUDA ignores everything from here on.
             break
-        picked.append(named[0])
+        picked.append(gpu)
     return picked
 
 
-def _query(program: str, fields: str) -> Report:
-    command = [program, f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+def _named(name: str, gpus: list[Gpu]) -> Gpu | None:
+    if name.startswith("MIG-"):  # A slice of a card. `-L` lists each one under its card.
+        cards = re.split(r"^GPU (?=\d+:)", _ask("-L"), flags=re.MULTILINE)
+        name = next((card for card in cards if name in card), "")
+    if index := re.match(r"\d+", name):
+        return next((gpu for gpu in gpus if gpu.index == index[0]), None)
+    return next((gpu for gpu in gpus if name and gpu.uuid.startswith(name)), None)
+
+
+def _ask(*options: str) -> str:
+    """All that `nvidia-smi` prints. Empty only if it is not installed."""
+    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=WSL_FOLDER)
+    if program is None:
+        return ""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=20)
-    except (OSError, subprocess.SubprocessError) as error:
-        return Report([], getattr(error, "strerror", None) or type(error).__name__)
-    rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
-    gpus = [_gpu(*row) for row in rows if len(row) in (7, 8)]
-    if gpus and not done.returncode:
-        return Report(gpus)
-    said = (done.stdout + done.stderr).strip().partition("\n")[0]
-    return Report([], said[:200] or f"exit code {done.returncode}")
+        done = subprocess.run(
+            [program, *options], capture_output=True, errors="replace", timeout=_WAIT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return _("no answer in {seconds} s", seconds=_WAIT_SECONDS)
+    except OSError as error:
+        return str(error.strerror)
+    return done.stdout + done.stderr or _("exit code {status}", status=done.returncode)
 
 
 def _gpu(
@@ -86,7 +102,9 @@ def _gpu(
 ) -> Gpu:
     version = re.fullmatch(r"(\d+)\.(\d+)", cap.strip())
     capability = (int(version[1]), int(version[2])) if version else (0, 0)
-    return Gpu(index, uuid, name, driver, _number(total), _number(used), _number(busy), capability)
+    readings = _number(total), _number(used), _number(busy)
+    needs_reset = "requires reset" in total + used + busy + cap
+    return Gpu(index, uuid, name, driver, *readings, capability, needs_reset)
 
 
 def _number(text: str) -> float:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import cache
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
@@ -30,6 +29,5 @@ def profile() -> Profile:
     return PROFILES[name]
 
 
-@cache
 def detect() -> str:
     return "gpu" if cuda.is_usable() else "cpu"

@@ -1,5 +1,6 @@
 """A Ray cluster on this machine: every node a real `ray start`, on loopback."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,7 @@ from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.ray_cluster import RayCluster
 from servinglab.servers.ray_command import StartCommand
 from servinglab.servers.ray_driver import Driver
-from servinglab.servers.supervisor import Supervised
+from servinglab.servers.supervisor import LOG_TAIL_BYTES, Supervised
 
 OWNER = "Ray"
 MOST_WORKERS = 8
@@ -130,7 +131,17 @@ class LocalCluster(RayCluster):
         self._owner.wait_until(_started(self._owner), timeout=START_SECONDS)
         context = self._driver.connect(self.address, loopback=True)
         self.dashboard_url = f"http://{context.dashboard_url}" if context.dashboard_url else ""
+        self._logs = Path(context.address_info["session_dir"], "logs")
         self._start_serve()
+
+    def _messages(self, name: str) -> str:
+        """On a GPU, vLLM's engine is a process of its own, and tells Serve only that it failed."""
+        messages = super()._messages(name)
+        if "Engine core initialization failed" not in messages:
+            return messages
+        newest_first = sorted(self._logs.glob("worker-*"), key=os.path.getmtime, reverse=True)
+        logs = (path.read_text(errors="replace")[-LOG_TAIL_BYTES:] for path in newest_first)
+        return next((log for log in logs if "EngineCore failed to start" in log), "") + messages
 
     def _start_serve(self) -> None:
         # The nodes share one address, so only one of them can have the HTTP port.
