@@ -224,6 +224,14 @@ def test_only_listed_origins_are_allowed(web):
         assert reply.headers.get("Access-Control-Allow-Origin") == allowed
 
 
+def test_calls_that_are_delayed_together_all_wait_for_the_first_ones_delay(proxy):
+    proxy.inject(delay=3, together=True, status=400, times=None)
+    target = JsonEndpoint(f"{proxy.url}/v1/chat/completions")
+    results = run_load(target, [{}] * 3, arrivals=[0, 1, 2])
+    assert list(proxy.calls()["in_flight"]) == [1, 2, 3]
+    assert list(results.sort_values("latency").index) == [2, 1, 0]
+
+
 def test_a_blocking_call_in_async_def_sends_one_request_at_a_time(proxy, stack):
     api, url = FastAPI(), f"{proxy.url}/v1/chat/completions"
 

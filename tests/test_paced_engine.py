@@ -1,6 +1,7 @@
 """The paced engine: vLLM's own scheduler, blocks, API and metrics, above a worker that waits."""
 
 import httpx
+import pandas as pd
 import pytest
 
 from servinglab import (
@@ -45,11 +46,18 @@ def test_a_prefix_is_reused_and_a_long_prompt_is_read_in_steps(server):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "fields",
-    [{"logprobs": 2}, {"prompt_logprobs": 1}, {"n": 3}, {"structured_outputs": {"regex": "a+"}}],
+    [
+        {"logprobs": 0},
+        {"prompt_logprobs": 1},
+        {"use_beam_search": True, "n": 2},
+        {"structured_outputs": {"regex": "a+"}},
+        {"response_format": {"type": "json_object"}},
+    ],
 )
-def test_it_outlives_a_request_that_needs_a_model(server, fields):
+def test_a_request_that_needs_a_model_is_refused_with_the_reason(server, fields):
     body = {"model": server.model, "prompt": "Hello there", "max_tokens": 4}
-    httpx.post(f"{server.url}/v1/completions", json=body | fields, timeout=120)
+    reply = httpx.post(f"{server.url}/v1/completions", json=body | fields, timeout=120)
+    assert (reply.status_code, "runs no model" in reply.text) == (400, True), reply.text
     assert run_load(server, synthetic_requests(2), concurrency=2).ok.all()
 
 
@@ -58,11 +66,14 @@ def test_its_figures_are_labelled_wherever_they_go(server, capsys):
     with server.watch() as recording:
         results = run_load(server, synthetic_requests(2), concurrency=2)
     assert results.paced.all() and summarize(results).paced == server.metrics()["paced"] == 1
-    plots.timeline({"one": results})
-    plots.over_time(recording, "vllm:num_requests_running")
-    plots.timeline(results.drop(columns="paced"))
-    labelled = ["Paced engine" in line for line in capsys.readouterr().out.splitlines()[-3:]]
-    assert labelled == [True, True, False]
+    capsys.readouterr()
+    plots.timeline({"one": results.drop(columns="paced")})
+    plots.lines({"one": recording.frame["vllm:num_requests_running"]}, "running")
+    plots.panels(pd.DataFrame({1: summarize(results)}).T[["tokens_per_s", "paced"]], "speed")
+    plots.panels(pd.DataFrame({"other": [1.0]}), "speed")
+    shown = capsys.readouterr().out.splitlines()
+    assert ["Paced engine" in line for line in shown] == [True, True, True, False]
+    assert "Bar charts for tokens_per_s." in shown[2]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +83,8 @@ def test_its_figures_are_labelled_wherever_they_go(server, capsys):
         ("", {"token_ms": float("nan")}, "token_ms"),
         ("", {"step_ms": "4"}, "step_ms"),
         ("--enable_lora", {}, "--enable-lora"),
+        ("", {"step_ms": True}, "step_ms"),
+        ("--speculative-config.method ngram", {}, "--speculative-config"),
         ("-tp=2", {}, "-tp"),
     ],
 )

@@ -89,8 +89,18 @@ def test_it_prints_what_it_runs_and_what_it_leaves():
     for chapter in BOOK:
         count = sum(name.startswith(chapter.slug) for name in stages)
         assert (count, chapter.slug in left) == ((2, False) if chapter.slug in ran else (0, True))
-    assert "tests/test_gateway.py: changed" in ran
+    assert "tests/test_gateway.py: tests/test_gateway.py changed" in ran
     assert "GPU rehearsal: start" in stages
+
+
+@pytest.mark.parametrize(
+    ("path", "rehearsed"),
+    [("helpers/servinglab/servers/supervisor.py", False), ("requirements/cpu.txt", True)],
+)
+def test_beside_the_whole_book_only_the_installer_and_pins_bring_the_rehearsal(path, rehearsed):
+    choice = chosen(path)
+    assert (bool(choice.rehearsal), choice.slow_tests) == (rehearsed, {})
+    assert ("the GPU rehearsal" in choice.left_out) != rehearsed
 
 
 @pytest.fixture

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 PACED = "paced"  # The column or key that marks figures from a paced engine.
 
 
+def marked_as_paced(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The column is for the reader. `attrs` follows the other columns when they are picked out."""
+    marked = table.assign(**{PACED: True})
+    marked.attrs[PACED] = True
+    return marked
+
+
 class Recording:
     """Samples `read` in the background during a `with` block, and once at each end."""
 
@@ -43,7 +50,8 @@ class Recording:
         import pandas as pd
 
         samples = dict(self._samples)
-        return pd.DataFrame(list(samples.values()), index=pd.Index(samples, name="seconds"))
+        frame = pd.DataFrame(list(samples.values()), index=pd.Index(samples, name="seconds"))
+        return marked_as_paced(frame) if PACED in frame else frame
 
     def peak(self, name: str) -> float:
         """The highest value that a gauge was seen to have."""

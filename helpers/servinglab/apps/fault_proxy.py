@@ -23,13 +23,14 @@ class Fault:
     cut_after: int | None = None  # events of a stream
     model: str | None = None
     times: int | None = 1  # None is every time
-    delayed_until: float = 0
+    pause: "asyncio.Future[None] | None" = None
 
-    def seconds_to_wait(self) -> float:
-        now = time.monotonic()
-        if not self.together or now >= self.delayed_until:
-            self.delayed_until = now + self.delay
-        return self.delayed_until - now
+    async def wait(self) -> None:
+        if not self.together:
+            return await asyncio.sleep(self.delay)
+        if self.pause is None or self.pause.done():
+            self.pause = asyncio.ensure_future(asyncio.sleep(self.delay))
+        await asyncio.shield(self.pause)  # One timer for all, so they go on in order of arrival.
 
 
 class Proxy:
@@ -66,7 +67,7 @@ class Proxy:
         call["outcome"] = "waiting"
         self.calls.append(call)
         try:
-            await asyncio.sleep(fault.seconds_to_wait())
+            await fault.wait()
             response = injected(fault) if fault.status else await self.forward(request, fault)
             cut = request.transport is None or request.transport.is_closing()
             call["outcome"] = "cut" if cut and fault.cut_after is not None else str(response.status)

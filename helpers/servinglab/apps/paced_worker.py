@@ -12,6 +12,7 @@ from typing import Any
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import AsyncModelRunnerOutput, ModelRunnerOutput
+from vllm.v1.sample.logits_processor import LogitsProcessor
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 WORDS = " These words come from a paced engine, and not from a model."
@@ -29,8 +30,23 @@ class Step(AsyncModelRunnerOutput):  # type: ignore[misc]
         return self._output
 
 
+class RefuseLogits(LogitsProcessor):  # type: ignore[misc]
+    """For `--logits-processors`. vLLM asks it about each request, and a refusal becomes a 400."""
+
+    @classmethod
+    def validate_params(cls, sampling: Any) -> None:
+        scores = sampling.logprobs is not None or sampling.prompt_logprobs is not None
+        if scores or sampling.structured_outputs:
+            raise ValueError(
+                "A paced engine runs no model, so it has no log-probabilities, beam search, "
+                "structured output or forced tool calls."
+            )
+
+
 class PacedWorker(WorkerBase):  # type: ignore[misc]
     def init_device(self) -> None:
+        if self.speculative_config or self.lora_config or self.parallel_config.world_size > 1:
+            raise ValueError("A paced engine has no layers to adapt, split or speculate with.")
         delattr(self, "device")  # If there is one, the executors select it in CUDA.
         pace = self.vllm_config.additional_config
         self._step_seconds, self._token_seconds = pace["step_ms"] / 1000, pace["token_ms"] / 1000

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -14,6 +14,7 @@ from servinglab.paths import PACKAGE
 BASE_VARIABLE = "CI_BASE"
 RECENT_HOURS = 4  # Without a base: the commits made this long before the newest one.
 SHARES = 3  # A third of what is left runs at each commit.
+CROWDED = 2 / 3  # With more of the book than this, there is no time for what can wait.
 
 _PACKAGE = "helpers/servinglab/"
 _READ_FROM_THE_ROOT = [
@@ -50,6 +51,8 @@ SERVERS = {
 # Here, a file that is no one server's is taken to be every server's.
 _UNDER_EVERY_SERVER = ["servers/*", "apps/*", "environment/*", "machine/*", "environment.yml"]
 _UNDER_EVERY_SERVER += ["requirements/cpu.txt"]
+_UNDER_THE_REHEARSAL = ["environment.yml", "requirements/*", "tests/rehearsal/*"]
+_UNDER_THE_REHEARSAL += [f"{_PACKAGE}environment/*", f"{_PACKAGE}machine/cuda*"]
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,16 @@ class Selection:
     history: History
     chapters: dict[Chapter, str]  # each with the reason for it
     slow_tests: dict[str, str]
+    rehearsal: str  # why its first part runs, or nothing
     left_out: list[str]
 
     def __str__(self) -> str:
         lines = [f"CI's choice for commit {self.history.commit[:12]}, {self.history.since}:"]
-        lines += ["  the linters, every fast test, and the GPU rehearsal's first part"]
+        lines += ["  the linters and every fast test: always"]
+        lines += [f"  GPU rehearsal, start: {self.rehearsal}"] if self.rehearsal else []
         lines += [f"  {chapter.slug}: {why}" for chapter, why in self.chapters.items()]
         lines += [f"  slow tests in {file}: {why}" for file, why in self.slow_tests.items()]
-        return "\n".join([*lines, f"Left to `test --all`: {', '.join(self.left_out) or 'nothing'}"])
+        return "\n".join([*lines, f"Left to other runs: {', '.join(self.left_out) or 'nothing'}"])
 
 
 def read_history(root: Path) -> History:
@@ -102,14 +107,18 @@ def choose(root: Path, history: History) -> Selection:
         if users and not chapters.keys() & users:
             chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
     files = _files_with_slow_tests(root)
-    tests = {file: "changed" for file in files if file in (history.changed or [])}
-    if history.changed is None:
-        tests = dict.fromkeys(files, "it may have changed")
+    tests = {file: why for file in files if (why := _touched(history.changed, file.__eq__))}
     others = [file for file in files if file not in tests]
-    tests |= dict.fromkeys(others[turn % SHARES :: SHARES], "its turn")
+    if len(chapters) <= CROWDED * len(book):
+        tests |= dict.fromkeys(others[turn % SHARES :: SHARES], "its turn")
+        rehearsal = "there is room for it"
+    else:
+        rehearsal = _touched(history.changed, lambda path: _matches(path, _UNDER_THE_REHEARSAL))
     left_out = [chapter.slug for chapter in book if chapter not in chapters]
     left_out += [f"slow tests in {file}" for file in files if file not in tests]
-    return Selection(history, {c: chapters[c] for c in book if c in chapters}, tests, left_out)
+    left_out += [] if rehearsal else ["the GPU rehearsal"]
+    in_order = {chapter: chapters[chapter] for chapter in book if chapter in chapters}
+    return Selection(history, in_order, tests, rehearsal, left_out)
 
 
 def servers_of(path: str) -> set[str]:
@@ -134,16 +143,18 @@ def _require_known_names(chapter: Chapter) -> None:
 
 
 def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:
+    in_package = [f"checks/{chapter.name}.py", *chapter.about.get("uses", [])]
+    own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
+    own += [_PACKAGE + pattern for pattern in in_package]
+    servers = set(chapter.servers)
+    return _touched(changed, lambda path: _matches(path, own) or bool(servers_of(path) & servers))
+
+
+def _touched(changed: Sequence[str] | None, matters: Callable[[str], bool]) -> str:
+    """The reason to run something, if a change matters to it."""
     if changed is None:
         return "it may have changed"
-    own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
-    own += [
-        _PACKAGE + each for each in [f"checks/{chapter.name}.py", *chapter.about.get("uses", [])]
-    ]
-    for path in changed:
-        if _matches(path, own) or servers_of(path) & set(chapter.servers):
-            return f"{path} changed"
-    return ""
+    return next((f"{path} changed" for path in changed if matters(path)), "")
 
 
 def _files_with_slow_tests(root: Path) -> list[str]:

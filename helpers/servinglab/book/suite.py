@@ -120,9 +120,9 @@ def chosen_lanes(chosen: Selection) -> Lanes:
     lanes = _checks_and_tests(" and not slow")
     if chosen.slow_tests:
         lanes.first["slow tests"] = _tests("slow", *chosen.slow_tests)
-    # Through the launcher, because it runs in the other environment.
-    rehearsal = partial(_tool, "servinglab", "test", "--rehearse-gpu", "start")
-    lanes.second["GPU rehearsal: start"] = rehearsal
+    if chosen.rehearsal:  # Through the command, because it runs in the other environment.
+        rehearsal = partial(_tool, "servinglab", "test", "--rehearse-gpu", "start")
+        lanes.second["GPU rehearsal: start"] = rehearsal
     return _with_chapters(lanes, chosen.chapters)
 
 

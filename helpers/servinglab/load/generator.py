@@ -18,7 +18,7 @@ from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.load.statistics import Timing, results_table
 from servinglab.load.workload import MOST_REQUESTS, Reply, RequestT, Send, Target, require_count
-from servinglab.sampling import PACED
+from servinglab.sampling import PACED, marked_as_paced
 
 MOST_CONCURRENCY = 10_000
 
@@ -147,7 +147,7 @@ class _Run(Generic[RequestT]):
             else:
                 await self._on_schedule(send, self._arrivals, began)
         table = results_table([timing for _index, timing in sorted(self._timings.items())], began)
-        return table.assign(**{PACED: True}) if getattr(self._target, PACED, False) else table
+        return marked_as_paced(table) if getattr(self._target, PACED, False) else table
 
     async def _as_users(
         self, send: Send[RequestT], requests: Sequence[RequestT], users: int

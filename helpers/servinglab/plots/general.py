@@ -12,6 +12,7 @@ from servinglab.i18n import _
 from servinglab.load.workload import require_count
 from servinglab.plots.labels import label_for
 from servinglab.plots.style import WIDTH_INCHES, colour, picture
+from servinglab.sampling import PACED
 
 MOST_IMAGES = 12
 THUMBNAIL_PIXELS = 120  # Photographs compress badly, and a saved notebook should stay small.
@@ -36,6 +37,7 @@ def gallery(figure: Figure, images: Sequence[Any], captions: Sequence[object]) -
 @picture
 def panels(figure: Figure, table: pd.DataFrame, measure: str) -> str:
     """A bar chart for each column of `table`, with a bar for each row. Each has its own scale."""
+    table = table.drop(columns=PACED, errors="ignore")  # It becomes the picture's label.
     if table.empty:
         raise BadInputError(_("There is nothing to draw."))
     figure.set_figheight(2.8)

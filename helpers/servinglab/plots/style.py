@@ -60,7 +60,7 @@ def _is_paced(data: object) -> bool:
     if isinstance(data, Recording):
         data = data.frame
     if isinstance(data, pd.DataFrame | pd.Series):
-        return PACED in data
+        return PACED in data or PACED in data.attrs
     parts = data.values() if isinstance(data, dict) else data
     return isinstance(parts, list | tuple | ValuesView) and any(map(_is_paced, parts))
 

@@ -18,7 +18,7 @@ from servinglab.servers import metrics
 from servinglab.servers.handle import Server
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
-from servinglab.servers.vllm_pace import NOT_PACED, Pace, rehearsal_pace
+from servinglab.servers.vllm_pace import NOT_PACED, REFUSER, Pace, rehearsal_pace
 from servinglab.servers.vllm_settings import ServeCommand, refuse_overrides
 
 
@@ -148,7 +148,7 @@ def start_paced_vllm(
     given = ServeCommand(split_command(command))
     for flag in filter(given.has, NOT_PACED):
         raise BadInputError(_("A paced engine runs no model. Leave out `{flag}`.", flag=flag))
-    words = [*given.words, *Pace(step_ms, token_ms).flags()]
+    words = [*given.words, *Pace(step_ms, token_ms).flags(), "--logits-processors", REFUSER]
     return start_vllm(words, name=name, quiet=quiet, timeout=timeout)
 
 

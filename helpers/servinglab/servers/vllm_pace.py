@@ -9,11 +9,12 @@ from servinglab.errors import BadInputError
 from servinglab.i18n import _
 
 WORKER = "servinglab.apps.paced_worker.PacedWorker"
+REFUSER = "servinglab.apps.paced_worker:RefuseLogits"
 LONGEST_MS = 10_000
 # These replace the paced worker or its settings, or need a model's layers.
 NOT_PACED = ["--worker-cls", "--additional-config", "--speculative-config", "--enable-lora"]
 NOT_PACED += ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp"]
-NOT_PACED += ["--kv-cache-dtype", "--kv-transfer-config", "--runner"]
+NOT_PACED += ["--kv-cache-dtype", "--kv-transfer-config", "--runner", "--logits-processors"]
 # The GPU rehearsal sets this to a step's milliseconds, which paces every engine that we start.
 REHEARSAL_VARIABLE = "SERVINGLAB_PACE_MS"
 
@@ -25,7 +26,8 @@ class Pace:
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if not (isinstance(value, Real) and 0 <= float(value) <= LONGEST_MS):
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and 0 <= value <= LONGEST_MS):
                 raise BadInputError(
                     _(
                         "`{name}` must be a number from 0 to {most}, not {value!r}.",

@@ -64,7 +64,8 @@ class ServeCommand(Flags):
         return self.words
 
     def _flag(self, word: str) -> str:
-        return super()._flag(word).replace("_", "-")
+        # `--speculative-config.method` sets a part of `--speculative-config`.
+        return super()._flag(word).replace("_", "-").partition(".")[0]
 
     def _cpu_flags(self) -> list[str]:
         flags = []
@@ -83,7 +84,7 @@ class ServeCommand(Flags):
         if not self.has("--gpu-memory-utilization"):
             fixed = self.has("--kv-cache-memory-bytes", "--num-gpu-blocks-override")
             flags += ["--gpu-memory-utilization", str(FIXED_CACHE_SHARE if fixed else free_share())]
-        chosen = any(word.startswith(("--attention", "-ac")) for word in self.words)
+        chosen = self.has("--attention-backend", "--attention-config", "-ac")
         if not chosen and (backend := cuda_kernels.attention_backend()):
             flags += ["--attention-backend", backend]
         return flags
