@@ -11,6 +11,7 @@ from servinglab import BadInputError, cli, needs_gpu, profile, watch_gpu
 from servinglab.environment import preflight
 from servinglab.environment.spec import main_conda_specs
 from servinglab.machine import cuda, nvidia, probes
+from servinglab.machine.docker import one_card_options
 from servinglab.servers.vllm_settings import ServeCommand
 from support import free_port, servinglab
 
@@ -83,6 +84,7 @@ def test_a_mig_slice_stands_for_its_card(nvidia_smi, monkeypatch):
     nvidia_smi("\n".join(rows + listing))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-8e")
     assert ([gpu.index for gpu in cuda.cards()], profile().name) == (["1"], "gpu")
+    assert one_card_options()[-1] == "CUDA_VISIBLE_DEVICES=MIG-8e"
 
 
 @pytest.mark.parametrize(

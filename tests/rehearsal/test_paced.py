@@ -23,14 +23,17 @@ def plan_of(chapter, kind):
     return chapter.about.get("rehearsal", {}).get(kind, {})
 
 
-def left_out():
+def cases():
+    """Each notebook that runs, and a skip that names each step that is left out."""
     for chapter, kind in NOTEBOOKS:
         steps = plan_of(chapter, kind).get("left_out", {})
-        for name, why in {"all": steps}.items() if isinstance(steps, str) else steps.items():
-            yield pytest.param(
-                id=f"{chapter.slug}-{kind}-{name}",
-                marks=pytest.mark.skip(reason=f"left out: {chapter.slug} {kind}, {name}. {why}"),
-            )
+        if isinstance(steps, str):
+            steps = {"all": steps}
+        else:
+            yield pytest.param(chapter, kind, id=f"{chapter.slug}-{kind}")
+        for name, why in steps.items():
+            skip = pytest.mark.skip(reason=f"left out: {chapter.slug} {kind}, {name}. {why}")
+            yield pytest.param(chapter, kind, id=f"{chapter.slug}-{kind}-{name}", marks=skip)
 
 
 def prepared(chapter, kind):
@@ -50,15 +53,7 @@ def prepared(chapter, kind):
     return notebook
 
 
-@pytest.mark.parametrize(
-    ("chapter", "kind"),
-    [
-        pytest.param(chapter, kind, id=f"{chapter.slug}-{kind}")
-        for chapter, kind in NOTEBOOKS
-        if not isinstance(plan_of(chapter, kind).get("left_out"), str)
-    ]
-    + [pytest.param(None, None, id=step.id, marks=step.marks) for step in left_out()],
-)
+@pytest.mark.parametrize(("chapter", "kind"), list(cases()))
 def test_paced(chapter, kind, monkeypatch, subtests):
     monkeypatch.setenv(REHEARSAL_VARIABLE, STEP_MS)
     notebook = prepared(chapter, kind)

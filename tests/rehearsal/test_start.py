@@ -171,4 +171,3 @@ def test_the_cuda_build_accepts_every_command_on_this_card(commands, tmp_path, n
     assert (report["device"], report["pinned_memory"]) == (card.name, True)
     assert report["dtypes"] == ["torch.float16" if name == "T4" else "torch.bfloat16"]
     assert set(report["backends"]) <= {"FLASH_ATTN", "TRITON_ATTN"}
-    print(len(commands), report)

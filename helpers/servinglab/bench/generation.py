@@ -10,21 +10,20 @@ from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.statistics import summarize
 from servinglab.load.workload import Request, Target, chat_requests
-from servinglab.machine.nvidia import visible_gpus
+from servinglab.machine.cuda import generation
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import profile
 from servinglab.servers.vllm import VllmServer, start_vllm
 
 MAX_MODEL_LEN = 2048
-FIRST_WITH_BFLOAT16 = (8, 0)
+FIRST_WITH_BFLOAT16 = 8
 
 
 def dtype() -> str:
     """On a GPU this is what vLLM chooses by itself, for a model that is stored as bfloat16."""
     if profile().name == "cpu":
         return cpu_dtype()
-    gpus = visible_gpus()
-    return "float16" if gpus and gpus[0].capability < FIRST_WITH_BFLOAT16 else "bfloat16"
+    return "float16" if 0 < generation() < FIRST_WITH_BFLOAT16 else "bfloat16"
 
 
 def common_flags() -> list[str]:

@@ -11,6 +11,7 @@ from servinglab.machine.nvidia import Gpu
 # The pinned vLLM and PyTorch are built for CUDA 13, which needs both of these.
 OLDEST_DRIVER = 580
 OLDEST_CAPABILITY = (7, 5)
+BLACKWELL = 10  # The generation of its data-centre cards. Its desktop ones are 12.
 LEAST_MEMORY_MIB = 3500  # A "4 GB" card reports a little under 4,096.
 
 # vLLM's own 0.92 fails on a card that also draws a desktop.
@@ -27,6 +28,11 @@ first_report = cache(nvidia.report)
 
 def cards() -> list[Gpu]:
     return nvidia.visible(first_report().gpus)
+
+
+def generation() -> int:
+    """The major compute capability of the first visible card, or 0."""
+    return next((gpu.capability[0] for gpu in cards()), 0)
 
 
 def is_usable() -> bool:

@@ -1,8 +1,6 @@
 """Keeps vLLM to the GPU kernels that need only a driver and a C compiler."""
 
-from servinglab.machine.cuda import cards
-
-BLACKWELL = 10  # The major compute capability of its data-centre cards. Its desktop ones have 12.
+from servinglab.machine.cuda import BLACKWELL, generation
 
 
 def variables() -> dict[str, str]:
@@ -14,7 +12,7 @@ def variables() -> dict[str, str]:
         # The model runner needs pinned memory, which vLLM leaves off under WSL2.
         "VLLM_WSL2_ENABLE_PIN_MEMORY": "1",
     }
-    if _major_capability() >= BLACKWELL:
+    if generation() >= BLACKWELL:
         # It accepts W8A8 there, and then fails in the first forward pass. Triton's kernel is next.
         chosen["VLLM_DISABLED_KERNELS"] = "CutlassInt8ScaledMMLinearKernel"
     return chosen
@@ -22,8 +20,4 @@ def variables() -> dict[str, str]:
 
 def attention_backend() -> str:
     """Empty where vLLM chooses well. On a B200 it takes FlashInfer, even with no nvcc."""
-    return "TRITON_ATTN" if _major_capability() == BLACKWELL else ""
-
-
-def _major_capability() -> int:
-    return next((gpu.capability[0] for gpu in cards()), 0)
+    return "TRITON_ATTN" if generation() == BLACKWELL else ""

@@ -8,22 +8,20 @@ from functools import cache
 from servinglab.display import show
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
+from servinglab.machine import cuda
 from servinglab.machine.gpu import Need, skip_card
-from servinglab.machine.nvidia import visible_gpus
 from servinglab.machine.profiles import profile
 
 # The release whose server is 2.51.0, as the wheel's is.
 IMAGE = "nvcr.io/nvidia/tritonserver:24.10-py3"
 # That one has no kernels for Blackwell. This one has, and needs no more than CUDA 12.9.
 BLACKWELL_IMAGE = "nvcr.io/nvidia/tritonserver:25.06-py3"
-BLACKWELL = (10, 0)
 
 
 def triton_image() -> str:
     image = os.environ.get("SERVINGLAB_TRITON_IMAGE")
     if not image:
-        gpus = visible_gpus()
-        return BLACKWELL_IMAGE if gpus and gpus[0].capability >= BLACKWELL else IMAGE
+        return BLACKWELL_IMAGE if cuda.generation() >= cuda.BLACKWELL else IMAGE
     if image.startswith("-"):
         raise BadInputError(_("SERVINGLAB_TRITON_IMAGE must be the name of an image."))
     return image
@@ -53,9 +51,9 @@ def one_card_options() -> list[str]:
 
     Under WSL2 Docker can pass only all cards, so the choice is made inside the container.
     """
-    gpus = visible_gpus()
-    # `nvidia-smi` does not list a MIG slice as a card, so its name is passed on as it is.
-    card = gpus[0].uuid if gpus else os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    gpus, named = cuda.cards(), os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    # A MIG slice keeps its own name, or the container would get its whole card.
+    card = gpus[0].uuid if gpus and not named.startswith("MIG-") else named
     return ["--gpus", "all", "--env", f"CUDA_VISIBLE_DEVICES={card}"]
 
 
