@@ -144,7 +144,8 @@ def test_old_work_that_was_merged_just_now_is_recent(commit, tmp_path):
 
 
 @pytest.mark.parametrize("base", ["", "0" * 40, "--output=x"])
-def test_without_an_earlier_commit_everything_runs(commit, tmp_path, monkeypatch, base):
+def test_without_an_earlier_commit_every_chapter_runs(commit, tmp_path, monkeypatch, base):
     commit("only", "01:00:00")
     monkeypatch.setenv(selection.BASE_VARIABLE, base)
-    assert selection.choose(ROOT, selection.read_history(tmp_path)).left_out == []
+    choice = selection.choose(ROOT, selection.read_history(tmp_path))
+    assert (list(choice.chapters), bool(choice.rehearsal)) == (BOOK, True)

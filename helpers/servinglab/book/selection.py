@@ -68,6 +68,7 @@ class Selection:
     chapters: dict[Chapter, str]  # each with the reason for it
     slow_tests: dict[str, str]
     rehearsal: str  # why its first part runs, or nothing
+    has_room: bool
     left_out: list[str]
 
     def __str__(self) -> str:
@@ -106,19 +107,20 @@ def choose(root: Path, history: History) -> Selection:
         users = [chapter for chapter in book if server in chapter.servers]
         if users and not chapters.keys() & users:
             chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
-    files = _files_with_slow_tests(root)
-    tests = {file: why for file in files if (why := _touched(history.changed, file.__eq__))}
-    others = [file for file in files if file not in tests]
-    if len(chapters) <= CROWDED * len(book):
-        tests |= dict.fromkeys(others[turn % SHARES :: SHARES], "its turn")
+    files, has_room = _files_with_slow_tests(root), len(chapters) <= CROWDED * len(book)
+    if has_room:
+        tests = dict.fromkeys(files[turn % SHARES :: SHARES], "its turn")
+        tests |= {file: why for file in files if (why := _touched(history.changed, file.__eq__))}
         rehearsal = "there is room for it"
     else:
+        tests = {}
         rehearsal = _touched(history.changed, lambda path: _matches(path, _UNDER_THE_REHEARSAL))
     left_out = [chapter.slug for chapter in book if chapter not in chapters]
     left_out += [f"slow tests in {file}" for file in files if file not in tests]
+    left_out += [] if has_room else ["the labs' plausible mistakes"]
     left_out += [] if rehearsal else ["the GPU rehearsal"]
     in_order = {chapter: chapters[chapter] for chapter in book if chapter in chapters}
-    return Selection(history, in_order, tests, rehearsal, left_out)
+    return Selection(history, in_order, tests, rehearsal, has_room, left_out)
 
 
 def servers_of(path: str) -> set[str]:

@@ -113,7 +113,7 @@ def short_lanes() -> Lanes:
 
 
 def all_lanes() -> Lanes:
-    return _with_chapters(_checks_and_tests(""), all_chapters())
+    return _with_chapters(_checks_and_tests(""), all_chapters(), mistakes=True)
 
 
 def chosen_lanes(chosen: Selection) -> Lanes:
@@ -123,12 +123,12 @@ def chosen_lanes(chosen: Selection) -> Lanes:
     if chosen.rehearsal:  # Through the command, because it runs in the other environment.
         rehearsal = partial(_tool, "servinglab", "test", "--rehearse-gpu", "start")
         lanes.second["GPU rehearsal: start"] = rehearsal
-    return _with_chapters(lanes, chosen.chapters)
+    return _with_chapters(lanes, chosen.chapters, mistakes=chosen.has_room)
 
 
-def rehearse(file: str) -> Tally:
+def rehearse(parts: Iterable[str]) -> Tally:
     options = [NO_PLUGINS, "-v", "-o", "verbosity_subtests=0", "--durations=30"]
-    return _pytest([*options, f"{REHEARSAL}/{file}"], workbook())
+    return _pytest([*options, *(f"{REHEARSAL}/test_{part}.py" for part in parts)], workbook())
 
 
 def _tests(marks: str, *files: str) -> Callable[[], Tally]:
@@ -147,12 +147,15 @@ def _checks_and_tests(more_marks: str) -> Lanes:
     return Lanes({"tests": _tests(f"not patient{more_marks}")}, second={}, idle=idle, alone={})
 
 
-def _with_chapters(lanes: Lanes, chapters: Iterable[Chapter]) -> Lanes:
+def _with_chapters(lanes: Lanes, chapters: Iterable[Chapter], *, mistakes: bool) -> Lanes:
     for chapter in chapters:
         lane = lanes.idle if chapter.name in PATIENT_CHAPTERS else lanes.second
         lane = lanes.alone if chapter.name in ALONE_CHAPTERS else lane
         lane[f"{chapter.slug}: lesson under nbval"] = partial(check_lesson, chapter)
-        lane[f"{chapter.slug}: mistakes and solution under papermill"] = partial(check_lab, chapter)
+        lab, check = (
+            ("mistakes and solution", check_lab) if mistakes else ("solution", check_solution)
+        )
+        lane[f"{chapter.slug}: {lab} under papermill"] = partial(check, chapter)
     return lanes
 
 

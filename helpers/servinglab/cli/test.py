@@ -13,7 +13,7 @@ from servinglab.machine.profiles import profile
 from servinglab.paths import workbook
 
 NEEDS_ENVIRONMENT = True
-REHEARSALS = {"start": "test_start.py", "paced": "test_paced.py", "both": ""}
+REHEARSALS = {"start": ["start"], "paced": ["paced"], "both": ["start", "paced"]}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -92,11 +92,11 @@ def _run_on_gpu(arguments: argparse.Namespace) -> int:
     return run_gpu_suite(runs, arguments.output and arguments.output.absolute())
 
 
-def _rehearse(file: str) -> int:
+def _rehearse(parts: list[str]) -> int:
     from servinglab.book.suite import rehearse
 
     prefetch.fetch_triton_wheel_and_models()
-    return rehearse(file).report()
+    return rehearse(parts).report()
 
 
 def _require_gpu() -> None:

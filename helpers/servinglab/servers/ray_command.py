@@ -93,7 +93,9 @@ def node_variables() -> dict[str, str]:
         "TMPDIR": tempfile.gettempdir() if short else "/tmp",
         # With usage statistics off, a head still posts once to say so. Now it has nowhere to post.
         "RAY_USAGE_STATS_REPORT_URL": "",
-        "RAY_preload_python_modules": "servinglab.servers.ray_loopback",
+        "RAY_preload_python_modules": ",".join(
+            ["servinglab.servers.ray_loopback", "servinglab.servers.ray_torch_store"]
+        ),
         "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }

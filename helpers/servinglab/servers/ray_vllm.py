@@ -39,6 +39,6 @@ def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, An
     if is_downloaded(model) and IS_LOCAL in os.environ:
         environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
     if hardware == "gpu":
-        environment["TORCH_STORE_ON_LOOPBACK"] = "1"  # for ray_loopback.py
+        environment["TORCH_STORE_ON_LOOPBACK"] = "1"  # for ray_torch_store.py
     actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
     return engine, actor | {"runtime_env": {"env_vars": environment}}
