@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 150
     steps:
-      # A hosted runner promises 14 GB. The environments take about 20 GiB with the CUDA packages.
+      # A hosted runner promises 14 GB. The environments take about 24 GiB with the CUDA packages.
       - name: Free disk space
         run: |
           sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
