@@ -103,8 +103,9 @@ def choose(root: Path, history: History) -> Selection:
     chapters = {c: why for c in book if (why := _affected(c, history.changed))}
     rest = [chapter for chapter in book if chapter not in chapters]
     chapters |= dict.fromkeys(rest[turn % SHARES :: SHARES], "its turn")
+    servers = {chapter: chapter.servers for chapter in book}
     for server in SERVERS:
-        users = [chapter for chapter in book if server in chapter.servers]
+        users = [chapter for chapter, names in servers.items() if server in names]
         if users and not chapters.keys() & users:
             chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
     files, has_room = _files_with_slow_tests(root), len(chapters) <= CROWDED * len(book)

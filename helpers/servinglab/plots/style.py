@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import sys
-from collections.abc import Callable, ValuesView
+from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -42,9 +42,11 @@ def picture(draw: Callable[Concatenate[Figure, Arguments], str]) -> Callable[Arg
 
     @wraps(draw)
     def shown(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        paced = _is_paced([args, kwargs])
+
         def drawn(figure: Figure) -> str:
             alt = draw(figure, *args, **kwargs)
-            if not _is_paced([args, kwargs]):
+            if not paced:
                 return alt
             label = _("Paced engine: no model ran.")
             figure.supxlabel(label, x=0.99, ha="right", color=RED, size=9)
@@ -61,8 +63,9 @@ def _is_paced(data: object) -> bool:
         data = data.frame
     if isinstance(data, pd.DataFrame | pd.Series):
         return PACED in data or PACED in data.attrs
-    parts = data.values() if isinstance(data, dict) else data
-    return isinstance(parts, list | tuple | ValuesView) and any(map(_is_paced, parts))
+    if isinstance(data, dict):
+        data = list(data.values())
+    return isinstance(data, list | tuple) and any(map(_is_paced, data))
 
 
 def render(draw: Drawing) -> tuple[bytes, str]:
