@@ -44,7 +44,8 @@ check.reverse_order(lengths, server)
 ## 2. Honest throughput
 
 `results` comes from `run_load`, with one row for each request. `ok` says whether it succeeded, and
-`start` and `end` are readings of a clock, in seconds. Return the throughput in requests per second.
+`start` and `end` are readings of a clock, in seconds. Return the throughput of the whole run, in
+requests per second.
 """
 
 
@@ -63,8 +64,7 @@ check.throughput(throughput, server)
 ## 3. Your own generator
 
 `send()` makes one real request and returns its HTTP status. Now and then the check drops the
-connection, and `send()` raises. Call it `count` times with `workers` calls in flight; the check asks for
-100 and 20.
+connection, and `send()` raises. Call it `count` times with `workers` calls in flight.
 
 Return one dict for each request, with `status`, `latency` and `error`. A success has an empty
 `error`, and a failure has `None` for its `status`.

@@ -94,7 +94,7 @@ check.echo_all(echo_all, cluster)
 ## 4. Size it for a burst
 
 A deployment spends its time waiting for another service. Return keywords for its `options`, so that
-it has at least three replicas, reserves at most two CPUs in all, and holds 60 requests at once.
+it has three to eight replicas, reserves at most two CPUs in all, and holds 60 requests at once.
 """
 
 

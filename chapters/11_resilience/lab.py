@@ -53,7 +53,8 @@ check.pause(pause)
 ## 2. Retry what is worth retrying
 
 Post `body`, and return the last `httpx.Response`. Make at most four attempts, wait as `pause` says,
-and repeat only after a status that may be gone a moment later.
+and repeat only after a status that may be gone a moment later. The response of a failure may also
+be handed on with `raise_for_status()`.
 """
 
 
@@ -75,8 +76,9 @@ check.post(post, proxy, server)
 """
 ## 3. A cache that is never wrong
 
-Return the upstream's JSON for `body`, from Redis if the same request has been answered before. Every
-request here has `temperature` 0. Never keep a failure, and let every entry expire. You need
+Return the upstream's JSON for `body`, from Redis if the same request has been answered before. The
+order of a body's fields does not matter, and every request here has `temperature` 0. Never keep a
+failure, and let every entry expire. You need
 `await store.get(key)` and `await store.set(key, text, ex=seconds)`.
 """
 

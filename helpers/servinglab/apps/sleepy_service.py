@@ -27,7 +27,7 @@ class Sleepy:
         return JSONResponse(self.about, body.get("status", 200))
 
     async def echo(self, text: str) -> str:
-        await self.wait(0.5)
+        await self.wait(0.3 + 0.05 * len(text))
         return text
 
     async def wait(self, seconds: float) -> None:

@@ -25,7 +25,17 @@ PATIENCE_SECONDS = 90
 
 @exercise
 def replicas_wanted(function: Callable[..., int]) -> str:
-    for case in ((10, 12, 4, 1, 10), (20, 70, 4, 1, 8), (0, 0, 5, 2, 10), (8, 0, 4, 1, 10)):
+    for case in (
+        (10, 12, 4, 1, 10),
+        (20, 70, 4, 1, 8),
+        (0, 0, 5, 2, 10),
+        (8, 0, 4, 1, 10),
+        (4, 7, 10, 1, 6),
+        (11, 11, 10, 1, 6),
+        (3, 1, 2, 3, 5),
+        (0, 0, 2, 0, 5),
+        (0, 3, 2, 0, 5),
+    ):
         running, queued, target, least, most = case
         answer = number(call(function, *case))
         unbounded = math.ceil((running + queued) / target)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from servinglab.checks.observe import counted
-from servinglab.checks.outcome import Wrong, attempted, call, compare, exercise, number
+from servinglab.checks.outcome import Wrong, attempted, call, compare, exercise, items, number
 from servinglab.errors import ServerError
 from servinglab.i18n import _
 from servinglab.machine.profiles import PROFILES
@@ -56,9 +56,12 @@ def layout(function: Callable[..., tuple[int, int]]) -> str:
         (8, 64, 131, 60, (4, 2)),
         (8, 32, 70, 16, (8, 1)),
         (6, 40, 28, 14, (2, 3)),
+        (8, 36, 40, 14, (3, 2)),
+        (7, 64, 50, 14, (4, 1)),
+        (16, 64, 200, 15.5, (16, 1)),
     ):
-        answer = call(function, gpus, heads, weights, room)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
+        answer = items(call(function, gpus, heads, weights, room)) or []
+        if len(answer) != 2:
             raise Wrong(_("Return two numbers: the tensor-parallel size, then the replicas."))
         size, replicas = map(number, answer)
         if size < 1 or weights / size > room:
@@ -81,17 +84,18 @@ def layout(function: Callable[..., tuple[int, int]]) -> str:
 
 @exercise
 def perplexity(function: Callable[..., float], server: VllmServer) -> str:
-    answer, _usage = counted(server, function, SENTENCE)
-    answer, places = number(answer), _places(server, SENTENCE)
-    right = _perplexity(places, min)
-    mistakes = {
-        _perplexity(places, max): _("You scored the model's top tokens, and not the text's own."),
-        math.log(right): _("That is the mean surprise. Perplexity is e to that power."),
-        1 / right: _("Log-probabilities are negative. Change the sign of their mean."),
-    }
-    # Loosely, because a server's sums differ a little from one request to the next.
-    if not math.isclose(answer, right, rel_tol=0.03):
-        for wrong, hint in mistakes.items():
+    for text in ("Rain fell on the old roof.", SENTENCE):
+        answer, places = number(counted(server, function, text)[0]), _places(server, text)
+        right = _perplexity(places, min)
+        # Loosely, because a server's sums differ a little from one request to the next.
+        if math.isclose(answer, right, rel_tol=0.03):
+            continue
+        top = _perplexity(places, max)
+        for wrong, hint in {
+            top: _("You scored the model's top tokens, and not the text's own."),
+            math.log(right): _("That is the mean surprise. Perplexity is e to that power."),
+            1 / right: _("Log-probabilities are negative. Change the sign of their mean."),
+        }.items():
             if math.isclose(answer, wrong, rel_tol=0.03):
                 raise Wrong(hint)
         raise Wrong(

@@ -2,14 +2,16 @@
 
 import random
 import threading
+import time
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from servinglab.checks.observe import all_succeeded, counted
-from servinglab.checks.outcome import Wrong, attempted, call, compare, exercise, number
+from servinglab.checks.outcome import Wrong, call, compare, exercise, items, number
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
@@ -24,7 +26,8 @@ _limits: WeakKeyDictionary[VllmServer, int] = WeakKeyDictionary()
 
 def start_with_secret_limit(model: str) -> VllmServer:
     """The lab's server. Its `--max-num-seqs` is for the learner to find."""
-    limit = random.SystemRandom().randint(21, 39)
+    # Near the top of the range that the lab names, so that too small a crowd never finds it.
+    limit = random.SystemRandom().randint(33, 39)
     flags = ["--max-model-len", "1024", "--block-size", "32", "--max-num-seqs", str(limit)]
     server = start_vllm(["vllm", "serve", model, *flags], quiet=True)
     _limits[server] = limit
@@ -33,11 +36,11 @@ def start_with_secret_limit(model: str) -> VllmServer:
 
 @exercise
 def reverse_order(lengths: Sequence[int], server: VllmServer) -> str:
-    three = isinstance(attempted(lengths), list | tuple) and len(lengths) == 3
-    if not (three and all(isinstance(n, int) and 1 <= n <= LONGEST_ANSWER for n in lengths)):
+    lengths = items(lengths) or []
+    if len(lengths) != 3 or not all(number(n) in range(1, LONGEST_ANSWER + 1) for n in lengths):
         raise Wrong(_("Give a list of three whole numbers from 1 to {most}.", most=LONGEST_ANSWER))
     requests = [
-        synthetic_requests(1, prompt_tokens=8, max_tokens=length, name=name)[0]
+        synthetic_requests(1, prompt_tokens=8, max_tokens=int(length), name=name)[0]
         for name, length in zip("ABC", lengths, strict=True)
     ]
     results = all_succeeded(run_load(server, requests, arrivals=[0, 0.05, 0.1]))
@@ -57,6 +60,9 @@ def throughput(function: Callable[[pd.DataFrame], float], server: VllmServer) ->
     too_long = synthetic_requests(3, prompt_tokens=8, max_tokens=server.max_model_len)
     results = run_load(server, good + too_long, concurrency=4)
     results[["start", "end"]] += 10
+    # One failure takes long, as a timeout does, and the rows are in no order.
+    results.loc[results.index[-1], ["end", "latency"]] += 1.3 * results["latency"].max()
+    results = results.iloc[[5, 9, 0, 7, 2, 6, 1, 8, 3, 4]].reset_index(drop=True)
     wall, succeeded = results["end"].max() - results["start"].min(), results["ok"].sum()
     answer = number(call(function, results.copy()))
     overlap = _("Requests overlap, so their latencies do not add up to the time that passed.")
@@ -78,41 +84,8 @@ def throughput(function: Callable[[pd.DataFrame], float], server: VllmServer) ->
 
 @exercise
 def thread_pool(function: Callable[..., list[Any]], server: VllmServer) -> str:
-    sender = _Sender(server)
-
-    def run() -> Any:
-        try:
-            return function(sender.send, JOBS, WORKERS)
-        except _InjectedError:
-            raise Wrong(_("One failure ended the whole run. Catch it and record it.")) from None
-
-    records, _usage = counted(server, run)
-    if sender.calls != JOBS:
-        raise Wrong(_("You sent {count} requests, not {total}.", count=sender.calls, total=JOBS))
-    if sender.peak > WORKERS:
-        raise Wrong(
-            _("{peak} were in flight at once. Use only `workers` threads.", peak=sender.peak)
-        )
-    if sender.peak < WORKERS:
-        raise Wrong(
-            _(
-                "At most {peak} were in flight, not {total}. Submit all the work to a pool of "
-                "`workers` threads before you wait for any.",
-                peak=sender.peak,
-                total=WORKERS,
-            )
-        )
-    fields = {"status", "latency", "error"}
-    if not (
-        isinstance(records, list)
-        and len(records) == JOBS
-        and all(isinstance(record, dict) and fields <= set(record) for record in records)
-    ):
-        raise Wrong(_("Return a dict with `status`, `latency` and `error` for every request."))
-    succeeded = sum(record["status"] == 200 and not record["error"] for record in records)
-    failed = sum(record["status"] != 200 and bool(record["error"]) for record in records)
-    if (succeeded, failed) != (JOBS - sender.failures, sender.failures):
-        raise Wrong(_("Record status 200 and no error for a success, and the error for a failure."))
+    failed = _load_test(function, _Sender(server, WORKERS), JOBS)
+    _load_test(function, _Sender(server, workers=3), 14)
     return _("{done} of {total} requests, {failed} failed", done=JOBS, total=JOBS, failed=failed)
 
 
@@ -128,36 +101,91 @@ def find_limit(function: Callable[[VllmServer], int], server: VllmServer) -> str
     return _("The server runs with `--max-num-seqs {limit}`.", limit=_limits[server])
 
 
+def _load_test(function: Callable[..., Any], sender: "_Sender", count: int) -> int:
+    """Judges one run of the learner's generator, and returns how many requests failed."""
+
+    def run() -> Any:
+        try:
+            return function(sender.send, count, sender.workers)
+        except _InjectedError:
+            raise Wrong(_("One failure ended the whole run. Catch it and record it.")) from None
+
+    records = items(call(run)) or []
+    if sender.calls != count:
+        raise Wrong(_("You sent {count} requests, not {total}.", count=sender.calls, total=count))
+    if sender.peak > sender.workers:
+        raise Wrong(
+            _("{peak} were in flight at once. Use only `workers` threads.", peak=sender.peak)
+        )
+    if sender.peak < sender.workers:
+        raise Wrong(
+            _(
+                "At most {peak} were in flight, not {total}. Submit all the work to a pool of "
+                "`workers` threads before you wait for any.",
+                peak=sender.peak,
+                total=sender.workers,
+            )
+        )
+    if not sender.refilled:
+        raise Wrong(_("One slow call held up all the others. Start a call as soon as one ends."))
+    fields = {"status", "latency", "error"}
+    if len(records) != count or not all(isinstance(r, dict) and fields <= set(r) for r in records):
+        raise Wrong(_("Return a dict with `status`, `latency` and `error` for every request."))
+    succeeded = [r["latency"] for r in records if r["status"] == 200 and not r["error"]]
+    dropped = sum(r["status"] is None and bool(r["error"]) for r in records)
+    # A refusal may be recorded with its status, or as a failure.
+    if len(succeeded) != len(sender.seconds) or not 0 <= dropped - sender.dropped <= 1:
+        raise Wrong(
+            _("Record the status that `send()` returns. If it raises, record `None` and the error.")
+        )
+    # The same calls on two clocks, so the machine's speed cancels out. Milliseconds will do too.
+    ratio = sum(each for each in succeeded if isinstance(each, Real)) / sum(sender.seconds)
+    if not (0.8 < ratio < 1.5 or 800 < ratio < 1500):
+        raise Wrong(_("A latency is the time from just before one `send()` to just after it."))
+    return count - len(succeeded)
+
+
 class _InjectedError(ConnectionError):
     pass
 
 
 class _Sender:
-    """Sends real requests, counts how many overlap, and drops every 25th."""
+    """Sends real requests and counts how many overlap. It drops some, and one is refused."""
 
-    def __init__(self, server: VllmServer) -> None:
+    def __init__(self, server: VllmServer, workers: int) -> None:
         self._server = server
         self._changed = threading.Condition()
         self._in_flight = 0
-        self.calls = self.peak = self.failures = 0
+        self.workers = workers
+        self.calls = self.peak = self.dropped = 0
+        self.refilled = False
+        self.seconds: list[float] = []  # of each success
 
     def send(self) -> int:
+        began = time.monotonic()
         with self._changed:
             self.calls += 1
             turn = self.calls
             self._in_flight += 1
             self.peak = max(self.peak, self._in_flight)
-            self.failures += turn % 25 == 0
+            self.dropped += turn % 25 == 5
             self._changed.notify_all()
-            if turn <= WORKERS:  # Lets every thread start, however fast the server is.
+            if turn <= self.workers:  # Lets every thread start, however fast the server is.
                 self._changed.wait_for(
-                    lambda: self.peak >= WORKERS, timeout=2 if turn == 1 else 0.2
+                    lambda: self.peak >= self.workers, timeout=2 if turn == 1 else 0.2
                 )
+            if turn == 1:  # It outlasts the others, to see whether their places are taken.
+                self._changed.wait_for(lambda: self.calls > self.workers or self._in_flight == 1)
+                self.refilled = self._changed.wait_for(lambda: self.calls > self.workers, timeout=2)
         try:
-            if turn % 25 == 0:
+            if turn % 25 == 5:
                 raise _InjectedError("connection dropped by the check")
-            sent = run_load(self._server, [Request("Hello", 1)], concurrency=1, progress=False)
-            return int(sent["status"].iloc[0])
+            request = Request("Hello", self._server.max_model_len if turn == 7 else 1)
+            sent = run_load(self._server, [request], concurrency=1, progress=False).iloc[0]
+            if sent["ok"]:
+                self.seconds.append(time.monotonic() - began)
+            return int(sent["status"])
         finally:
             with self._changed:
                 self._in_flight -= 1
+                self._changed.notify_all()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -51,17 +52,21 @@ def start(width: int) -> TritonServer:
 
 @exercise
 def executions(function: Callable[[int, int], int], server: TritonServer) -> str:
-    for requests in (20, 16):
-        answer = number(call(function, requests, 8))
-        formed = _formed(server, "patient", requests, concurrency=requests)
-        if answer != formed.total():
+    for requests, size in ((20, 8), (16, 8), (17, 8), (3, 16), (101, 4), (5, 1), (36, 12)):
+        answer = number(call(function, requests, size))
+        sizes = [min(size, requests - sent) for sent in range(0, requests, size)]
+        if size == 8:  # The served model's own limit, so Triton can show it.
+            sizes = listed(_formed(server, "patient", requests, concurrency=requests))
+        if answer != len(sizes):
             saw = _(
-                "For {requests} requests you said {answer:g}. The batch sizes were {sizes}.",
+                "For {requests} requests and a limit of {size} you said {answer:g}. The batch "
+                "sizes are {sizes}.",
                 requests=requests,
+                size=size,
                 answer=answer,
-                sizes=listed(formed),
+                sizes=sizes,
             )
-            if answer < formed.total():
+            if answer < len(sizes):
                 raise Wrong(f"{saw} {_('The leftovers need an execution too.')}")
             raise Wrong(f"{saw} {_('When every batch is full, there are no leftovers.')}")
     return _("The server needed just as many executions as you said.")
@@ -70,7 +75,7 @@ def executions(function: Callable[[int, int], int], server: TritonServer) -> str
 @exercise
 def mean_batch(function: Callable[[Any, Any], float], server: TritonServer) -> str:
     with http_client(server) as client:
-        _formed(server, "patient", 1, concurrency=1)
+        _formed(server, "patient", 2, concurrency=2)
         before = client.get_inference_statistics("patient")["model_stats"][0]
         formed = _formed(server, "patient", 19, concurrency=19)
         after = client.get_inference_statistics("patient")["model_stats"][0]
@@ -93,20 +98,17 @@ def most_users(function: Callable[[pd.DataFrame, float], int], server: TritonSer
         results = run_load(server.endpoint("prompt"), [_ROW] * 10 * users, concurrency=users)
         summary = summarize(all_succeeded(results))
         rows[users] = {"p50_ms": 1000 * summary.latency_p50, "p95_ms": 1000 * summary.latency_p95}
-    table = pd.DataFrame(rows).T.rename_axis("users")
-    # Just under each P95, where the median would still pass, and then with room for all.
-    for budget in [*(0.999 * table["p95_ms"]), 2 * table["p95_ms"].max()]:
-        right = max(table.index[table["p95_ms"] <= budget], default=0)
-        by_median = max(table.index[table["p50_ms"] <= budget], default=0)
-        answer = call(function, table.copy(), budget)
-        if right == 0 and not (isinstance(answer, int | np.integer) and answer in (0, by_median)):
-            raise Wrong(_("When no row keeps the budget, return 0."))
-        mistakes: dict[float, str] = {
-            by_median: _("The budget is for P95, and not for the median.")
-        }
-        otherwise = _("Keep the rows whose `p95_ms` is within the budget, and take the most users.")
-        compare(number(answer), right, mistakes, otherwise)
-    return _("Right for five budgets, on a table measured just now.")
+    measured = pd.DataFrame(rows).T.rename_axis("users")
+    # More users can be quicker, when their batches fill before the delay ends.
+    uneven = pd.DataFrame(
+        {"p50_ms": [40, 55, 12, 20, 90], "p95_ms": [50, 70, 25, 50, 140]},
+        pd.Index([1, 2, 8, 24, 48], name="users"),
+    )
+    for table in (measured, uneven):
+        # Just under each P95, where the median would still pass, then on it, then above them all.
+        for budget in [*(0.999 * table["p95_ms"]), *table["p95_ms"], 2 * table["p95_ms"].max()]:
+            _compare_users(function, table, budget)
+    return _("Right for every budget, also on a table measured just now.")
 
 
 @exercise
@@ -145,6 +147,23 @@ def gather(settings: str, server: TritonServer) -> str:
         milliseconds=delay / 1000,
     )
     raise Wrong(f"{saw} {advice}")
+
+
+def _compare_users(function: Callable[..., int], table: pd.DataFrame, budget: float) -> None:
+    def most(within: Any) -> int:
+        return int(max(table.index[within], default=0))
+
+    right, by_median = most(table["p95_ms"] <= budget), most(table["p50_ms"] <= budget)
+    answer = call(function, table.copy(), budget)
+    if right == 0 and not (isinstance(answer, Real) and answer in (0, by_median)):
+        raise Wrong(_("When no row keeps the budget, return 0."))
+    mistakes: dict[float, str] = {
+        by_median: _("The budget is for P95, and not for the median."),
+    }
+    if budget in table["p95_ms"].to_numpy():
+        mistakes[most(table["p95_ms"] < budget)] = _("A P95 that equals the budget is within it.")
+    otherwise = _("Keep the rows whose `p95_ms` is within the budget, and take the most users.")
+    compare(number(answer), right, mistakes, otherwise)
 
 
 def _formed(server: TritonServer, model: str, requests: int, **pace: Any) -> Counter[int]:

@@ -8,8 +8,8 @@ import httpx
 from fastapi import HTTPException
 
 from servinglab.checks import serve_lab
-from servinglab.checks.outcome import Wrong, exercise
-from servinglab.checks.serve_lab import against_upstream, awaited, collected, question
+from servinglab.checks.outcome import Wrong, call, exercise, items
+from servinglab.checks.serve_lab import Raised, against_upstream, awaited, collected, question
 from servinglab.i18n import _
 from servinglab.servers.faults import FaultProxy
 from servinglab.servers.ray_cluster import RayCluster
@@ -25,29 +25,39 @@ def forward(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer)
         try:
             return await awaited(function, client, question())
         except HTTPException as error:
-            return error.status_code
+            return Raised(error.status_code)
 
     proxy.reset()
     answer = against_upstream(proxy, server, outcome)
     if not (isinstance(answer, dict) and "choices" in answer):
         raise Wrong(_("When all is well, return the reply's JSON."))
-    for theirs, ours in {400: 400, 429: 429, 401: 502, 500: 502}.items():
+    others = dict.fromkeys((401, 500, 403, 404, 422, 503, 504), 502)
+    for theirs, ours in ({400: 400, 429: 429} | others).items():
         proxy.inject(status=theirs)
         answer = against_upstream(proxy, server, outcome)
-        if not isinstance(answer, int):
+        if not isinstance(answer, Raised):
             raise Wrong(_("After a {status} you returned, so the caller sees 200.", status=theirs))
-        if answer != ours:
+        if answer.status != ours:
             raise Wrong(
                 _(
                     "The upstream's {theirs} became {answer}. Whose fault is it? Use {ours}.",
                     theirs=theirs,
-                    answer=answer,
+                    answer=answer.status,
                     ours=ours,
                 )
             )
-    proxy.inject(delay=30)
-    if against_upstream(proxy, server, outcome, timeout=0.3) != 504:
-        raise Wrong(_("When the upstream is too slow, the status is 504."))
+
+    async def timing_out(kind: type[httpx.TimeoutException]) -> Any:
+        def too_slow(request: httpx.Request) -> httpx.Response:
+            raise kind("timed out", request=request)
+
+        transport = httpx.MockTransport(too_slow)
+        async with httpx.AsyncClient(base_url=proxy.url, transport=transport) as client:
+            return await outcome(client)
+
+    for kind in (httpx.ReadTimeout, httpx.ConnectTimeout):
+        if call(serve_lab.run, timing_out(kind)) != Raised(504):
+            raise Wrong(_("When the upstream is too slow, the status is 504."))
     return _("Every failure reached the caller with a truthful status.")
 
 
@@ -73,17 +83,20 @@ def relay(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -
 
 @exercise
 def batch(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
-    bodies = [question(max_tokens=-1 if place == 2 else 2) for place in range(8)]
+    bodies = [question(max_tokens=2) for _place in range(10)]
+    bodies[2]["max_tokens"], bodies[5]["model"] = -1, "large"
+    right = [200, 200, 400, 200, 200, 502, 200, 200, 200, 200]
     proxy.reset()
+    proxy.inject(model="large", status=500, times=None)
     proxy.inject(delay=0.3, times=None)
     try:
         statuses = against_upstream(proxy, server, lambda client: awaited(function, client, bodies))
         at_once = proxy.calls()["in_flight"].max()
     finally:
         proxy.reset()
-    if statuses != [200, 200, 400, 200, 200, 200, 200, 200] or not at_once >= 1:
+    if items(statuses) != right or not at_once >= 1:
         raise Wrong(
-            _("Only the third of eight is invalid, and you gave {answer}.", answer=statuses)
+            _("The statuses are {right}, and you gave {answer}.", right=right, answer=statuses)
         )
     if at_once == 1:
         raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))

@@ -1,15 +1,19 @@
 """Checks for lab 17."""
 
+import json
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import product
 from typing import Any
 
+import httpx2
 import openai
 import tritonclient.grpc as library
 
-from servinglab.checks.observe import counted
+from servinglab.checks.observe import counted, require_allowed
 from servinglab.checks.outcome import Wrong, call, compare, exercise, number
 from servinglab.checks.triton_lab import deploy_sleepy, seconds, start_empty
 from servinglab.i18n import _
@@ -19,8 +23,8 @@ from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.triton import TritonServer
 from servinglab.servers.vllm import start_vllm
 
-INPUT_PRICE, OUTPUT_PRICE = 3, 15
-CALLS = 40
+ALLOWED, CALLS = 8, 40
+SILENT_SECONDS = 20  # longer than a client's usual timeout
 
 
 class Site:
@@ -36,9 +40,9 @@ class Site:
         self._nobody = Port()
         self.closed_address = f"{LOOPBACK}:{self._nobody.number}"
 
-    def client(self) -> openai.OpenAI:
+    def client(self, **options: Any) -> openai.OpenAI:
         url, key = f"{self.upstream.url}/v1", self.upstream.api_key
-        return openai.OpenAI(base_url=url, api_key=key, timeout=120, max_retries=0)
+        return openai.OpenAI(base_url=url, api_key=key, timeout=120, max_retries=0, **options)
 
     def stop(self) -> None:
         for server in (*self.tritons, self.proxy, self.upstream):
@@ -52,19 +56,29 @@ def start(model: str) -> Site:
 
 @exercise
 def cost(function: Callable[..., Any], site: Site) -> str:
-    question = "Name three rivers, and say where each one flows."
-    with site.client() as client:
-        answer, used = counted(site.upstream, function, client, question, INPUT_PRICE, OUTPUT_PRICE)
-    given, made = used.prompt_tokens / 1e6, used.output_tokens / 1e6
-    right = given * INPUT_PRICE + made * OUTPUT_PRICE
-    one_price = _("Input and output tokens each have their own price.")
-    mistakes = {
-        (given + made) * INPUT_PRICE: one_price,
-        (given + made) * OUTPUT_PRICE: one_price,
-        given * OUTPUT_PRICE + made * INPUT_PRICE: _("The two prices are swapped."),
-        right * 1e6: _("The prices are for a million tokens."),
-    }
-    compare(number(answer), right, mistakes, _("Take both token counts from the reply's `usage`."))
+    for question, input_price, output_price, transport in (
+        ("Name three rivers, and say where each one flows.", 3, 15, httpx2.HTTPTransport()),
+        ("Why is the sea salty?", 2.5, 40, _EndingEarly()),
+    ):
+        with site.client(http_client=httpx2.Client(transport=transport)) as client:
+            prices = input_price, output_price
+            answer, used = counted(site.upstream, function, client, question, *prices)
+        if used.prompt_tokens != site.upstream.count_tokens(
+            [{"role": "user", "content": question}]
+        ):
+            raise Wrong(_("Send `question` once, as the only message."))
+        require_allowed(used, ALLOWED)
+        given, made = used.prompt_tokens / 1e6, used.output_tokens / 1e6
+        right = given * input_price + made * output_price
+        one_price = _("Input and output tokens each have their own price.")
+        mistakes = {
+            (given + made) * input_price: one_price,
+            (given + made) * output_price: one_price,
+            given * output_price + made * input_price: _("The two prices are swapped."),
+            right * 1e6: _("The prices are for a million tokens."),
+        }
+        otherwise = _("Take both token counts from the reply's `usage`.")
+        compare(number(answer), right, mistakes, otherwise)
     return _("That matches the server's own count of tokens: ${cost:.6f}.", cost=right)
 
 
@@ -73,14 +87,8 @@ def access(function: Callable[[str, str], Any], site: Site) -> str:
     url, key = site.upstream.url, site.upstream.api_key
     site.proxy.reset()
     site.proxy.inject(status=403, times=None)
-    cases = [
-        (f"{url}/v1", key, "ok", "200"),
-        (f"{url}/v1", "expired", "key", "401"),
-        (f"{site.proxy.url}/v1", key, "permission", "403"),
-        (url, key, "url", "404"),
-        (f"http://{site.closed_address}/v1", key, "network", "ConnectError"),
-    ]
-    for base_url, their_key, right, result in cases:
+
+    def expect(base_url: str, their_key: str, right: str, result: str) -> None:
         if (answer := call(function, base_url, their_key)) != right:
             raise Wrong(
                 _(
@@ -90,12 +98,30 @@ def access(function: Callable[[str, str], Any], site: Site) -> str:
                     answer=answer,
                 )
             )
-    return _("You told all five cases apart.")
+
+    expect(f"{url}/v1", key, "ok", "200")
+    expect(f"{url}/v1", "expired", "key", "401")
+    expect(f"{site.proxy.url}/v1", key, "permission", "403")
+    expect(url, key, "url", "404")
+    expect(f"http://{site.closed_address}/v1", key, "network", "ConnectError")
+    site.proxy.reset()
+    site.proxy.inject(status=500, times=None)
+    try:
+        called_ok = function(f"{site.proxy.url}/v1", key) == "ok"
+    except Exception:  # The exercise gives this case no name, so raising is as good as any.
+        called_ok = False
+    if called_ok:
+        raise Wrong(_('A 500 is not `"ok"`. Say that only for a success.'))
+    with _silent_address() as address:
+        expect(f"http://{address}/v1", key, "network", "ReadTimeout")
+    return _("You told every case apart.")
 
 
 @exercise
 def router(function: Callable[..., Any], site: Site) -> str:
-    marks: list[dict[str, bool]] = [{"regulated": False}, {"regulated": True}, {}]
+    # A form or a careless client sends the last three, and none of them is `False`.
+    values = (False, True, None, "", "true")
+    marks: list[dict[str, Any]] = [*({"regulated": value} for value in values), {}]
     for up, model, mark in product((True, False), ("own", "general"), marks):
         request = {"model": model, "text": "Patient 7 is recovering.", **mark}
         answer, sent = _routed(function, site, dict(request), triton_up=up)
@@ -103,7 +129,8 @@ def router(function: Callable[..., Any], site: Site) -> str:
         case = f"{request}, Triton {'✓' if up else '✗'}"
         if sent and not cleared:
             hint = _("A regulated request reached the upstream.")
-            hint = hint if mark else _("An unmarked request reached the upstream. Fail closed.")
+            if mark.get("regulated") is not True:
+                hint = _("An unmarked request reached the upstream. Fail closed.")
             raise Wrong(f"{hint}\n{case}")
         right = "own" if up and model == "own" else "hosted" if cleared else "refused"
         if answer != right or sent != (right == "hosted"):
@@ -113,7 +140,7 @@ def router(function: Callable[..., Any], site: Site) -> str:
                 "refused": _("This one should be refused."),
             }
             raise Wrong(f"{hints[right]}\n{case}")
-    return _("In twelve cases, the upstream counted only the requests that were cleared.")
+    return _("In every case, the upstream counted only the requests that were cleared.")
 
 
 @exercise
@@ -141,6 +168,27 @@ def balance(function: Callable[[list[str]], Any], site: Site) -> str:
     return f"{shares} {_('After one was killed, the other answered them all.')}"
 
 
+class _EndingEarly(httpx2.HTTPTransport):
+    """Makes the model stop after three tokens, as a real answer may end before its limit."""
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        body = json.loads(request.read()) | {"max_completion_tokens": 3}
+        key = {"Authorization": request.headers["Authorization"]}
+        return super().handle_request(httpx2.Request("POST", request.url, json=body, headers=key))
+
+
+@contextmanager
+def _silent_address() -> Iterator[str]:
+    """It takes a connection and never answers. In the end it hangs up, so that the check ends."""
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        hang_up = threading.Timer(SILENT_SECONDS, listener.close)
+        hang_up.start()
+        try:
+            yield f"{LOOPBACK}:{listener.getsockname()[1]}"
+        finally:
+            hang_up.cancel()
+
+
 def _triton(index: int) -> TritonServer:
     server = start_empty(name=f"Triton {index + 1}", quiet=True)
     deploy_sleepy(server, "sleepy", "max_batch_size: 1")
@@ -155,16 +203,23 @@ def _routed(
     function: Callable[..., Any], site: Site, request: dict[str, Any], *, triton_up: bool
 ) -> tuple[Any, int]:
     """The learner's answer, and how many requests the upstream itself counted meanwhile."""
+    asked = request["text"]
 
-    def own(_text: str) -> str:
+    def require_the_text(text: Any) -> None:
+        if text != asked:
+            raise Wrong(_("Pass on the request's `text`, and nothing else of it."))
+
+    def own(text: str) -> str:
+        require_the_text(text)
         address = site.tritons[0].grpc_address if triton_up else site.closed_address
         with library.InferenceServerClient(address) as client:
             _infer(client)
         return "own"
 
     def hosted(text: str) -> str:
+        require_the_text(text)
         with site.client() as client:
-            said: Any = [{"role": "user", "content": str(text)}]
+            said: Any = [{"role": "user", "content": text}]
             client.chat.completions.create(model="hosted", messages=said, max_tokens=1)
         return "hosted"
 

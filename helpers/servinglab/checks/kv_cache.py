@@ -1,5 +1,6 @@
 """Checks for lab 01."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,11 +20,17 @@ _OWN_HEAD_SIZE = {
     "num_key_value_heads": 2,
     "head_dim": 192,
 }
+_ANOTHER_MODEL = {
+    "num_hidden_layers": 40,
+    "hidden_size": 3840,
+    "num_attention_heads": 48,
+    "num_key_value_heads": 8,
+}
 
 
 @exercise
 def bytes_per_token(function: Callable[..., int], config: Mapping[str, Any]) -> str:
-    for case, value_bytes in ((config, 2), (config, 4), (_OWN_HEAD_SIZE, 2)):
+    for case, value_bytes in ((config, 2), (config, 4), (_OWN_HEAD_SIZE, 2), (_ANOTHER_MODEL, 1)):
         right = kv_bytes_per_token(case, value_bytes)
         answer = number(call(function, dict(case), value_bytes))
         mistakes = {
@@ -36,8 +43,9 @@ def bytes_per_token(function: Callable[..., int], config: Mapping[str, Any]) -> 
                 "This config states `head_dim`. Use it when it is there."
             ),
         }
-        if value_bytes == 4:
-            mistakes[right / 2] = _("A value is not always 2 bytes. Use `value_bytes`.")
+        if value_bytes != 2:
+            always_two = right * 2 / value_bytes
+            mistakes[always_two] = _("A value is not always 2 bytes. Use `value_bytes`.")
         otherwise = _(
             "You gave {answer:g}. Multiply five numbers: 2, layers, KV heads, head size and bytes.",
             answer=answer,
@@ -50,20 +58,21 @@ def bytes_per_token(function: Callable[..., int], config: Mapping[str, Any]) -> 
 def cache_tokens(
     function: Callable[..., int], server: VllmServer, config: Mapping[str, Any], budget: int
 ) -> str:
-    each, cache = kv_bytes_per_token(config, 2), server.cache()
-    for size, right in (
-        (budget, cache.tokens),
-        (each * cache.block_size * 7, cache.block_size * 7),
+    cache = server.cache()
+    for size, each, block_size, right in (
+        (budget, kv_bytes_per_token(config, 2), cache.block_size, cache.tokens),
+        (112_000, 1000, 16, 112),
+        (3_839_999, 3000, 128, 1152),
     ):
-        answer = number(call(function, size, each, cache.block_size))
+        answer = number(call(function, size, each, block_size))
         whole_blocks = _(
             "The cache is made of whole blocks. Round down to a multiple of their size."
         )
         mistakes = {
             size / each: whole_blocks,
             size // each: whole_blocks,
-            right + cache.block_size: whole_blocks,
-            right // cache.block_size: _("That is the number of blocks. Turn it into tokens."),
+            right + block_size: whole_blocks,
+            right // block_size: _("That is the number of blocks. Turn it into tokens."),
         }
         otherwise = _(
             "You gave {answer:g}. How many whole blocks fit in the budget?", answer=answer
@@ -74,11 +83,12 @@ def cache_tokens(
 
 @exercise
 def speed_ceiling(function: Callable[..., float]) -> str:
-    for parameters, size, bandwidth in ((7e9, 2, 600e9), (70e9, 0.5, 2000e9)):
+    for parameters, size, bandwidth in ((7e9, 2, 600e9), (70e9, 0.5, 2000e9), (14e9, 4, 90e9)):
         right = bandwidth / (parameters * size)
         answer = number(call(function, parameters, size, bandwidth))
         mistakes = {
             1 / right: _("That is seconds per token. Turn it over."),
+            right // 1: _("A speed need not be a whole number. Do not round it down."),
             right * size: _("Bandwidth counts bytes, and a parameter is not always one byte."),
         }
         otherwise = _("You gave {answer:g}. Each token reads all the weights once.", answer=answer)
@@ -87,10 +97,11 @@ def speed_ceiling(function: Callable[..., float]) -> str:
 
 
 @exercise
-def smallest_cache(budget: int, model: str) -> str:
-    flags = f"--kv-cache-memory-bytes {int(number(budget))}"
-    if budget <= 0:
+def smallest_cache(budget: int | str, model: str) -> str:
+    if not isinstance(budget, str) and number(budget) <= 0:
         raise Wrong(_("`{name}` must be greater than zero.", name="budget"))
+    value = shlex.quote(budget) if isinstance(budget, str) else int(budget)  # The flag takes `72M`.
+    flags = f"--kv-cache-memory-bytes {value}"
     given = f"--dtype auto --block-size {BLOCK_SIZE} --max-model-len {TOKENS_EACH}".split()
     with started_with(model, given, flags) as server:
         usable = server.cache().tokens - BLOCK_SIZE

@@ -1,6 +1,7 @@
 """Checks for lab 16. A query is judged by what Prometheus answers, and not by how it is written."""
 
 import asyncio
+import json
 import time
 import uuid
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from servinglab.widgets.monitoring import live_panel
 __all__ = ["alert", "batch_size", "p99", "pressure", "start", "throughput", "watch"]
 
 CROWD, BURST_SECONDS, OVERLOAD_SECONDS = 31, 2, 12  # The lab says 10, which leaves some slack.
+MOST_PENDING = 19  # Rules are evaluated twice a second, so one more makes 10 s.
 
 
 @exercise
@@ -58,6 +60,9 @@ def batch_size(promql: str, stack: Stack) -> str:
     row_rate, run_rate = (f"sum(rate({counter}[5s]))" for counter in (rows, runs))
     mistakes = {
         f"sum({rows}) / sum({runs})": _since_start(),
+        "sum(rate(nv_inference_count[5s])) / sum(rate(nv_inference_exec_count[5s]))": _(
+            "That counts the other model too. Select by `model`."
+        ),
         f"{run_rate} / {row_rate}": _("That is upside down: divide the rows by the executions."),
     }
     return _judge(stack, promql, f"{row_rate} / {run_rate}", mistakes)
@@ -79,11 +84,12 @@ def pressure(queries: Any, stack: Stack) -> str:
 
 @exercise
 def alert(rule: Any, stack: Stack) -> str:
-    if not isinstance(attempted(rule), dict) or not all(type(v) is str for v in rule.values()):
+    given = rule if isinstance(attempted(rule), dict) else {}
+    if not all(isinstance(text, str) for text in (given.get("expr"), given.get("for", "0s"))):
         raise Wrong(_("Return a dict with the texts `expr` and `for`."))
     name = f"Overload{uuid.uuid4().hex[:8]}"  # Earlier tries are still in Prometheus's history.
     try:
-        stack.use_rules(rule | {"alert": name})
+        stack.use_rules(json.loads(json.dumps(given, default=str)) | {"alert": name})
     except ServerError as error:
         raise Wrong(str(error)) from error
     active = f'ALERTS{{alertname="{name}"}}'
@@ -91,6 +97,11 @@ def alert(rule: Any, stack: Stack) -> str:
 
     def ever(series: str) -> bool:
         return not stack.prometheus.query(f"max_over_time({series}[10m])").empty
+
+    def evaluations_pending() -> float:
+        pending = f'ALERTS{{alertname="{name}", alertstate="pending"}}'
+        counted = stack.prometheus.query(f"max(count_over_time({pending}[10m])) or vector(0)")
+        return float(counted.iloc[0])
 
     target = stack.triton.endpoint("sleepy")
     steady = [seconds(0.02)] * 10_000
@@ -112,7 +123,10 @@ def alert(rule: Any, stack: Stack) -> str:
             await asyncio.sleep(0.2)
         work.cancel()
 
+    before = evaluations_pending()
     run(overload())
+    if evaluations_pending() - before > MOST_PENDING:
+        raise Wrong(_("It was pending for 10 s or more. Make `for` shorter."))
     if not ever(firing):
         if ever(active):
             raise Wrong(_("It was pending, and never fired. Make `for` shorter."))

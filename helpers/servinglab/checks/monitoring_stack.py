@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from servinglab.checks.serve_lab import run
-from servinglab.checks.triton_lab import deploy_sleepy, folder_of, start_empty
+from servinglab.checks.triton_lab import deploy_sleepy, folder_of, seconds, start_empty
 from servinglab.load.generator import run_load, run_load_async
 from servinglab.load.workload import synthetic_requests
 from servinglab.paths import write_whole
@@ -82,7 +82,9 @@ def send_traffic(stack: Stack) -> float:
         )
         work = asyncio.ensure_future(load)
         while not (await asyncio.wait([work], timeout=0.1))[0]:
+            # Another route and another model, so that a query must select its own.
             await asyncio.to_thread(stack.app.client.get, "/history")
+            await asyncio.to_thread(stack.triton.infer, "sleepy", seconds(0))
         work.result()
 
     run(users(2, 2))

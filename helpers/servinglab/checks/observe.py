@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from servinglab.checks.outcome import Wrong, as_hint, attempted, call
-from servinglab.checks.own_traffic import own_traffic
+from servinglab.checks.own_traffic import Exchange, own_traffic
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.servers.supervisor import split_command
@@ -21,31 +21,34 @@ class Usage:
     requests: int
     prompt_tokens: int
     output_tokens: int
-    greedy: bool | None = None  # known only on a shared server, where the requests are read
+    sent: Sequence[Exchange] = ()  # empty if the answer used a client that we cannot read
 
 
 def counted(server: VllmServer, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Usage]:
-    if server._process is None:
-        with own_traffic(server) as sent:
-            answer = call(function, *arguments)
-        usage = Usage(
-            len(sent),
-            sum(each.prompt_tokens for each in sent),
-            sum(each.output_tokens for each in sent),
-            all(each.greedy for each in sent),
-        )
-    else:
-        before = server.metrics()
+    shared = server._process is None  # Its counters include a whole class's requests.
+    before = None if shared else server.metrics()
+    with own_traffic() as sent:
         answer = call(function, *arguments)
+    if before is None:
+        tokens = [each.tokens(server) for each in sent]
+        requests, prompt, output = len(sent), sum(t[0] for t in tokens), sum(t[1] for t in tokens)
+    else:
         after = server.metrics()
         names = ("request_success", "prompt_tokens", "generation_tokens")
         requests, prompt, output = (
             int(after[f"vllm:{name}_total"] - before[f"vllm:{name}_total"]) for name in names
         )
-        usage = Usage(requests, prompt, output)
+    usage = Usage(requests, prompt, output, sent)
     if not usage.prompt_tokens:
         raise Wrong(_("The server received no request. The answer has to come from the model."))
     return answer, usage
+
+
+def require_allowed(usage: Usage, tokens: int) -> None:
+    """Each request must have allowed an answer of this many tokens."""
+    other = any(each.allowed != tokens for each in usage.sent)
+    if other or usage.output_tokens > tokens * usage.requests:
+        raise Wrong(_("Allow each answer {count} tokens, with `max_tokens`.", count=tokens))
 
 
 def started_with(model: str, given: Sequence[str], flags: Any) -> VllmServer:

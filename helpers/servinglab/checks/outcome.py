@@ -1,9 +1,11 @@
 """The three outcomes of a check: passed, wrong with a hint, or not attempted."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import wraps
+from itertools import islice
 from numbers import Real
 from typing import Any, Literal, ParamSpec
 
@@ -13,6 +15,7 @@ from servinglab.i18n import _
 
 Arguments = ParamSpec("Arguments")
 Status = Literal["passed", "wrong", "not_attempted"]
+MOST_ITEMS = 100_000
 
 
 @dataclass(frozen=True)
@@ -79,21 +82,43 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def number(answer: Any) -> float:
-    if isinstance(attempted(answer), bool) or not isinstance(answer, Real):
+    if getattr(attempted(answer), "ndim", None) == 0:  # a scalar of NumPy's or PyTorch's
+        answer = answer.item()
+    if isinstance(answer, bool) or not isinstance(answer, Real | Decimal):
         raise Wrong(_("The answer should be a number, not {kind}.", kind=type(answer).__name__))
     if not math.isfinite(answer):
         raise Wrong(_("The answer should be a number, not {kind}.", kind=answer))
     return float(answer)
 
 
+def items(answer: Any) -> list[Any] | None:
+    """A list, a tuple, an array or a generator as a list. Anything else is None."""
+    unordered = isinstance(attempted(answer), str | bytes | Mapping | set)
+    if unordered or not isinstance(answer, Iterable) or getattr(answer, "ndim", 1) == 0:
+        return None
+    listed: list[Any] = call(lambda: list(islice(answer, MOST_ITEMS)))
+    return listed
+
+
+def agrees(answer: float, value: float) -> bool:
+    """Equal to `value`, or `value` rounded sensibly: two digits or more are left."""
+    if math.isclose(answer, value, rel_tol=1e-6, abs_tol=1e-12):
+        return True
+    fewest_places = max(0, 1 - math.floor(math.log10(abs(value)))) if value else 12
+    return any(is_rounded(answer, value, places) for places in range(fewest_places, 12))
+
+
+def is_rounded(answer: float, value: float, places: int) -> bool:
+    """Allows half a unit either way, because a tie may be rounded up or down."""
+    near = abs(answer - value) <= 0.501 * 10.0**-places
+    return near and math.isclose(answer, round(answer, places), rel_tol=1e-6)
+
+
 def compare(answer: float, right: float, mistakes: dict[float, str], otherwise: str) -> None:
     """Accept `right`. For a known wrong value give its hint, and for any other, `otherwise`."""
-    if math.isclose(answer, right, rel_tol=1e-6, abs_tol=1e-9):
-        return
-    for wrong, hint in mistakes.items():
-        if math.isclose(answer, wrong, rel_tol=1e-6, abs_tol=1e-9):
-            raise Wrong(hint)
-    raise Wrong(otherwise)
+    if not agrees(answer, right):
+        hints = (hint for wrong, hint in mistakes.items() if agrees(answer, wrong))
+        raise Wrong(next(hints, otherwise))
 
 
 def as_hint(error: ServerError | BadInputError) -> Wrong:

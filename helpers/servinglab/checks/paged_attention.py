@@ -17,7 +17,7 @@ LEAST_REUSE = 0.8
 
 @exercise
 def blocks_needed(function: Callable[[int, int], int]) -> str:
-    for tokens, size in ((100, 32), (64, 32), (1, 16), (129, 128)):
+    for tokens, size in ((100, 32), (64, 32), (1, 16), (129, 128), (48, 16), (4097, 8)):
         answer = number(call(function, tokens, size))
         rounded_down = _(
             "{tokens} tokens do not fit in {count} blocks of {size}. A part-filled block counts.",
@@ -42,7 +42,7 @@ def blocks_needed(function: Callable[[int, int], int]) -> str:
 
 @exercise
 def waste(function: Callable[[list[int], int], float]) -> str:
-    for lengths, size in (([40, 100, 7], 32), ([300, 129], 128), ([16, 48], 16)):
+    for lengths, size in (([40, 100, 7], 32), ([300, 129, 129], 128), ([16, 48], 16), ([3], 8)):
         layout = blocks.paged(lengths, 10_000, size)
         used, right = sum(lengths), layout.waste
         answer = number(call(function, list(lengths), size))
@@ -63,30 +63,21 @@ def waste(function: Callable[[list[int], int], float]) -> str:
 @exercise
 def reused_tokens(function: Callable[..., int], server: VllmServer) -> str:
     size = server.cache().block_size
-    length = 3 * size
-    for shared in (2 * size + 5, 3, length):
-        first = random_tokens(length)
-        # One token differs, and everything after it is the same again.
-        second = [999 if place == shared else token for place, token in enumerate(first)]
-        answer = number(call(function, list(first), list(second), size))
-        real = _reuse(server, first, second)[0]
-        ignores_position = _("Reuse stops at the first difference, even if later tokens match.")
-        mistakes: dict[float, str] = {
-            shared: _("Only whole blocks are reused. Round down."),
-            length - 1: ignores_position,
-            length - size: ignores_position,
-            real // size: _("That is the number of blocks. Turn it into tokens."),
-        }
-        if shared == length:
-            mistakes[length] = _("The last token is always computed, and so is its whole block.")
-        otherwise = _(
-            "The prompts share their first {shared} tokens. You gave {answer:g}, and the server "
-            "reused {real}.",
-            shared=shared,
-            answer=answer,
-            real=real,
-        )
-        compare(answer, real, mistakes, otherwise)
+    for shared in (2 * size + 5, 3, 3 * size):
+        first, second = _pair(3 * size, 3 * size, shared)
+        _compare_reuse(function, first, second, shared, size, _reuse(server, first, second)[0])
+    # This server has one block size, so other sizes are worked out by the rule that it just obeyed.
+    for size, one, other, shared in (
+        (16, 70, 90, 50),
+        (128, 300, 300, 255),
+        (16, 64, 64, 32),
+        (16, 48, 100, 48),
+        (16, 100, 48, 48),
+        (8, 43, 43, 43),
+        (8, 41, 41, 41),
+    ):
+        right = min(shared, other - 1) // size * size
+        _compare_reuse(function, *_pair(one, other, shared), shared, size, right)
     return _("The server agreed with you on every pair of prompts.")
 
 
@@ -97,7 +88,8 @@ def build_prompt(function: Callable[[str, str, str], str], server: VllmServer) -
     prompts = []
     for ticket, question in (("A-1041", "May I take a bicycle?"), ("Z-77", "Is noon all right?")):
         prompt = call(function, ticket, question, policy)
-        if not (isinstance(prompt, str) and all(p in prompt for p in (ticket, question, policy))):
+        words = " ".join(prompt.split()) if isinstance(prompt, str) else ""  # Spaces may be tidied.
+        if not all(part in words for part in (ticket, question, policy.strip())):
             raise Wrong(_("The prompt must contain the ticket, the question and the whole policy."))
         prompts.append(prompt)
     reused, total = _reuse(server, *prompts)
@@ -111,6 +103,44 @@ def build_prompt(function: Callable[[str, str, str], str], server: VllmServer) -
             )
         )
     return _("The server reused {reused} of {total} tokens.", reused=reused, total=total)
+
+
+def _pair(one: int, other: int, shared: int) -> tuple[list[int], list[int]]:
+    """Prompts of these lengths. One token differs, and everything after it is the same again."""
+    tokens = random_tokens(max(one, other))
+    changed = [token + 1 if place == shared else token for place, token in enumerate(tokens)]
+    return tokens[:one], changed[:other]
+
+
+def _compare_reuse(
+    function: Callable[..., int],
+    first: list[int],
+    second: list[int],
+    shared: int,
+    size: int,
+    right: int,
+) -> None:
+    answer = number(call(function, list(first), list(second), size))
+    ignores_position = _("Reuse stops at the first difference, even if later tokens match.")
+    mistakes: dict[float, str] = {
+        shared: _("Only whole blocks are reused. Round down."),
+        right // size: _("That is the number of blocks. Turn it into tokens."),
+    }
+    if shared < min(len(first), len(second)):
+        mistakes |= dict.fromkeys((len(second) - 1, len(second) - size), ignores_position)
+    if shared == len(second) and not shared % size:
+        mistakes[shared] = _("The last token is always computed, and so is its whole block.")
+    otherwise = _(
+        "Prompts of {one} and {other} tokens share their first {shared}. In blocks of {size}, "
+        "vLLM reuses {real}, and you gave {answer:g}.",
+        one=len(first),
+        other=len(second),
+        shared=shared,
+        size=size,
+        real=right,
+        answer=answer,
+    )
+    compare(answer, right, mistakes, otherwise)
 
 
 def _reuse(server: VllmServer, first: str | list[int], second: str | list[int]) -> tuple[int, int]:

@@ -17,6 +17,8 @@ from servinglab.checks.serve_lab import (
     deployed,
     in_force,
     keywords,
+    repeated_in_vain,
+    status_of,
     url_of,
     with_options,
 )
@@ -26,11 +28,12 @@ from servinglab.servers.ray_local import LocalCluster
 
 SLOWEST_SECONDS, LONGEST_DRAIN = 5, 15
 CALLERS, MOST_ATTEMPTS = 12, 6
+CALLERS_FAULT = (400, 404, 422)
 
 
 @exercise
 def workers_needed(function: Callable[[int, int, int], int]) -> str:
-    for replicas, each, size in ((6, 2, 4), (7, 3, 8), (5, 1, 2)):
+    for replicas, each, size in ((6, 2, 4), (7, 3, 8), (5, 1, 2), (1, 4, 16), (21, 2, 9)):
         answer = number(call(function, replicas, each, size))
         enough = math.ceil(replicas / (size // each))
         mistakes: dict[float, str] = {
@@ -86,15 +89,21 @@ def join_flags(flags: Any, cluster: LocalCluster) -> str:
 
 @exercise
 def post(function: Callable[[str, Any], Any], cluster: LocalCluster) -> str:
+    def answered(body: dict[str, Any]) -> Any:
+        try:
+            return function(url_of(cluster), body)
+        except httpx.HTTPStatusError as error:  # `raise_for_status()` hands the response on too.
+            return error.response
+
     def status(body: dict[str, Any]) -> int:
-        reply = call(function, url_of(cluster), body)
-        if not isinstance(reply, httpx.Response):
-            raise Wrong(_("Return the response itself, not {kind}.", kind=type(reply).__name__))
-        return reply.status_code
+        return status_of(call(answered, body))
 
     on_head = with_options(Sleepy, {"ray_actor_options": cluster.this_node})
     with deployed(cluster, on_head.bind()) as handle:
-        status({"status": 400, "tag": "wrong"})
+        for code in CALLERS_FAULT:
+            status({"status": code, "tag": str(code)})
+            if (count := counts_of(handle)["tags"].get(str(code), 0)) != 1:
+                raise Wrong(repeated_in_vain(code, count))
         with ThreadPoolExecutor(1) as pool:
             hopeless = pool.submit(status, {"status": 500, "tag": "failing"})
             sent: dict[str, int] = {}
@@ -102,12 +111,10 @@ def post(function: Callable[[str, Any], Any], cluster: LocalCluster) -> str:
                 sent = counts_of(handle)["tags"]
             sent = counts_of(handle)["tags"]
             cluster.delete(NAME)  # A retry without end now gets a 404, and ends.
-    if sent.get("wrong") != 1:
-        raise Wrong(
-            _("A 400 was sent {count} times. It cannot succeed.", count=sent.get("wrong", 0))
-        )
     if sent.get("failing", 0) > MOST_ATTEMPTS:
         raise Wrong(_("A request that always fails was sent more than six times."))
+    if sent.get("failing", 0) == 1:
+        raise Wrong(_("A {status} came once, and you gave up.", status=500))
     if lost := _lost_in_a_crash(status, cluster):
         raise Wrong(_("{count} calls died with the worker. Try again after a 5xx.", count=lost))
     return _("A worker died, and no caller noticed.")

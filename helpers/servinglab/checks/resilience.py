@@ -1,6 +1,7 @@
 """Checks for lab 11."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -8,7 +9,13 @@ from redis.asyncio import Redis
 
 from servinglab.checks import serve_lab
 from servinglab.checks.outcome import Wrong, call, compare, exercise, number
-from servinglab.checks.serve_lab import against_upstream, awaited, question
+from servinglab.checks.serve_lab import (
+    against_upstream,
+    awaited,
+    question,
+    repeated_in_vain,
+    status_of,
+)
 from servinglab.i18n import _
 from servinglab.servers.faults import FaultProxy
 from servinglab.servers.ray_cluster import RayCluster
@@ -20,7 +27,8 @@ MOST_ATTEMPTS, MOST_CALLS, LONGEST_DEADLINE = 4, 6, 20
 
 @exercise
 def pause(function: Callable[..., float]) -> str:
-    for attempt, header in ((0, None), (3, None), (8, None), (0, "5"), (4, "1")):
+    cases = (0, None), (3, None), (8, None), (0, "5"), (4, "1"), (1, None), (2, "0"), (9, "120")
+    for attempt, header in cases:
         answer = number(call(function, attempt, header))
         backoff = min(0.1 * 2**attempt, 2)
         mistakes = {
@@ -42,24 +50,35 @@ def pause(function: Callable[..., float]) -> str:
 
 @exercise
 def post(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
+    async def answered(client: httpx.AsyncClient) -> Any:
+        try:
+            return await awaited(function, client, question())
+        except httpx.HTTPStatusError as error:  # `raise_for_status()` hands the response on too.
+            return error.response
+
     def through(**fault: Any) -> tuple[int, Any]:
         proxy.reset()
         proxy.inject(**fault)
-        reply = against_upstream(proxy, server, lambda c: awaited(function, c, question()))
-        if not isinstance(reply, httpx.Response):
-            raise Wrong(_("Return the response itself, not {kind}.", kind=type(reply).__name__))
-        return reply.status_code, proxy.calls()
+        return status_of(against_upstream(proxy, server, answered)), proxy.calls()
 
     for status in (503, 429, 500, 502, 504):
-        if through(status=status)[0] != 200:
+        last, calls = through(status=status)
+        if last != 200:
             raise Wrong(_("A {status} came once, and you gave up.", status=status))
-    if (count := len(through(status=400, times=9)[1])) != 1:
-        raise Wrong(_("A 400 was sent {count} times. It cannot succeed.", count=count))
-    if (count := len(through(status=503, times=9)[1])) != MOST_ATTEMPTS:
+        if len(calls) > 2:
+            raise Wrong(_("The request was sent again after it had succeeded."))
+    for status in (400, 401, 403, 404, 422):
+        if (count := len(through(status=status, times=9)[1])) != 1:
+            raise Wrong(repeated_in_vain(status, count))
+    calls = through(status=503, times=9)[1]
+    if (count := len(calls)) != MOST_ATTEMPTS:
         raise Wrong(_("The upstream stayed down, and got {count} calls and not four.", count=count))
-    # A slow machine only lengthens this gap, so a right answer cannot fail.
-    if through(status=429, retry_after=1)[1]["seconds"].max() < 0.99:
-        raise Wrong(_("You came back sooner than `Retry-After` allowed."))
+    # A slow machine only lengthens these gaps, so a right answer cannot fail.
+    if (calls["seconds"].diff()[1:] < [0.099, 0.199, 0.399]).any():
+        raise Wrong(_("The attempts came too close together. Give `pause` each attempt's number."))
+    for status in (429, 503):
+        if through(status=status, retry_after=1)[1]["seconds"].max() < 0.99:
+            raise Wrong(_("You came back sooner than `Retry-After` allowed."))
     return _("The proxy counted every attempt, and none too many.")
 
 
@@ -82,17 +101,19 @@ def cached(
                 raise Wrong(_("The same request reached the upstream twice. Keep it in Redis."))
             if not isinstance(first, dict) or again != first:
                 raise Wrong(_("A hit must give the same dictionary as the miss did."))
-            for other in (
-                question("Name a fruit."),
-                question(max_tokens=2),
-                question(model="large"),
-            ):
+            if not (await ask(dict(reversed(question().items()))))[1]:
+                raise Wrong(_("The same fields in another order are the same request. Sort them."))
+            for other in _near_misses():
                 if (await ask(other))[1]:
                     raise Wrong(_("A different request got this answer. Put all of it in the key."))
-            proxy.inject(status=500)
-            await ask(question("Name a city."))
-            if (await ask(question("Name a city.")))[1]:
-                raise Wrong(_("You kept a failure, so it will outlast the outage."))
+            for status in (500, 429, 400):
+                failing = question(f"Name {status} cities.")
+                proxy.inject(status=status, times=None)
+                with suppress(Exception):  # A failure may be returned, or raised.
+                    await ask(failing)
+                proxy.reset()
+                if (await ask(failing))[1]:
+                    raise Wrong(_("You kept a failure, so it will outlast the outage."))
             if min([await store.ttl(key) for key in await store.keys()]) < 0:
                 raise Wrong(_("An entry never expires. Give it a lifetime."))
         return True
@@ -134,3 +155,25 @@ def bad_day(
             if len(calls) > MOST_CALLS:
                 raise Wrong(_("That took too many calls: {calls}", calls=seen))
     return _("Two models were down, and both callers got an answer.")
+
+
+def _near_misses() -> list[dict[str, Any]]:
+    """Requests that differ from `question()`, or from each other, in one thing."""
+
+    def after(role: str, text: str) -> dict[str, Any]:
+        return question(messages=[{"role": role, "content": text}, *question()["messages"]])
+
+    long = "Think it over. " * 30
+    return [
+        question("Name a fruit."),
+        question("NAME A COLOUR."),
+        question(max_tokens=2),
+        question(model="large"),
+        question(stop=["e"]),
+        question(presence_penalty=1),
+        after("system", "Answer in French."),
+        after("system", "Answer in German."),
+        after("user", "Answer in German."),
+        question(f"{long} Name a fruit."),
+        question(f"{long} Name a river."),
+    ]

@@ -1,6 +1,5 @@
 """Checks for lab 06."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ from ray import serve
 
 from servinglab.apps.sleepy_service import Sleepy
 from servinglab.checks.observe import all_succeeded
-from servinglab.checks.outcome import Wrong, call, compare, exercise, number
+from servinglab.checks.outcome import Wrong, call, compare, exercise, items, number
 from servinglab.checks.serve_lab import (
     NAME,
     awaited,
@@ -27,7 +26,7 @@ from servinglab.load.generator import run_load
 from servinglab.load.json_target import JsonEndpoint
 from servinglab.servers.ray_cluster import RayCluster
 
-BURST, LEAST_REPLICAS, MOST_CPUS = 60, 3, 2
+BURST, LEAST_REPLICAS, MOST_REPLICAS, MOST_CPUS = 60, 3, 8, 2
 
 
 @exercise
@@ -36,6 +35,8 @@ def replicas_that_fit(function: Callable[..., int]) -> str:
         ([(7, 4), (7, 4), (7, 4)], 4, 1),
         ([(16, 1), (4, 4)], 2, 1),
         ([(8, 1), (3, 2)], 2, 0.5),
+        ([(8, 0), (4, 1), (1.5, 4)], 0.5, 0.25),
+        ([(32, 7), (2, 8)], 3, 2),
     ]
     for sizes, cpus, gpus in cases:
         nodes = [{"cpus": has_cpus, "gpus": has_gpus} for has_cpus, has_gpus in sizes]
@@ -64,7 +65,7 @@ def health_app(function: Callable[[], Any], cluster: RayCluster) -> str:
         raise Wrong(_("Give an application, which is what `.bind()` returns."))
     with deployed(cluster, app, wait=False):
         settings = in_force(cluster)
-        if (settings.get("num_replicas"), settings["ray_actor_options"]["num_cpus"]) != (2, 0.5):
+        if (_bounds(settings), settings["ray_actor_options"]["num_cpus"]) != ((2, 2), 0.5):
             raise Wrong(_("Ask for two replicas, and reserve half a CPU for each."))
         wait_until_running(cluster)
         known = set(cluster.replicas(NAME)["replica"])
@@ -76,9 +77,9 @@ def health_app(function: Callable[[], Any], cluster: RayCluster) -> str:
                 status=reply.status_code,
             )
         )
-    if not any(
-        reply.text == json.dumps({"replica": name}, separators=(",", ":")) for name in known
-    ):
+    body = reply.json() if "json" in reply.headers.get("Content-Type", "") else None
+    said = body.get("replica") if isinstance(body, dict) else None
+    if not any(name in str(said) for name in known):  # Serve has longer forms of an id too.
         raise Wrong(
             _(
                 "It answered {answer}, and the replicas are {names}. Ask the replica's context.",
@@ -91,31 +92,31 @@ def health_app(function: Callable[[], Any], cluster: RayCluster) -> str:
 
 @exercise
 def echo_all(function: Callable[..., Any], cluster: RayCluster) -> str:
-    texts = ["one", "two", "three", "four"]
+    texts = ["the slowest", "one", "another", "one", "a fifth"]  # A longer text takes longer.
     with deployed(cluster, with_options(Sleepy, {}).bind()) as handle:
-        answers = call(lambda: run(awaited(function, handle, list(texts))))
-        if not (isinstance(answers, list) and all(isinstance(each, str) for each in answers)):
-            raise Wrong(_("Return a list of texts. `remote` gives a promise, so `await` it."))
-        peak = counts_of(handle)["peak"]
-    if answers != texts or not peak:
+        answers = items(call(lambda: run(awaited(function, handle, list(texts)))))
+        counts = counts_of(handle)
+    if not (answers and all(isinstance(each, str) for each in answers)) or counts["holding"]:
+        raise Wrong(_("Return a list of texts. `remote` gives a promise, so `await` it."))
+    if answers != texts or not counts["peak"]:
         raise Wrong(_("Return the deployment's answers, in the order of the texts."))
-    if peak == 1:
+    if counts["peak"] == 1:
         raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))
-    return _("The replica held {count} calls at once.", count=peak)
+    return _("The replica held {count} calls at once.", count=counts["peak"])
 
 
 @exercise
 def burst_options(function: Callable[[], Any], cluster: RayCluster) -> str:
     options: dict[str, Any] = {"ray_actor_options": {}} | keywords(function)
     app = with_options(Sleepy, options).bind()
-    if options.get("num_replicas", 1) not in range(LEAST_REPLICAS, 9):
+    least, most = _bounds(options)
+    if not LEAST_REPLICAS <= least <= most <= MOST_REPLICAS:
         raise Wrong(_("Ask for three to eight replicas."))
     with deployed(cluster, app, wait=False):
         settings = in_force(cluster)
-        count = settings["num_replicas"]
-        if (cpus := count * settings["ray_actor_options"]["num_cpus"]) > MOST_CPUS:
+        if (cpus := most * settings["ray_actor_options"]["num_cpus"]) > MOST_CPUS + 1e-9:
             raise Wrong(_("They reserve {cpus:g} CPUs. The default is one each.", cpus=cpus))
-        if (places := count * settings["max_ongoing_requests"]) < BURST:
+        if (places := least * settings["max_ongoing_requests"]) < BURST:
             raise Wrong(
                 _("Together they hold {count} requests. Which limit is that?", count=places)
             )
@@ -124,3 +125,12 @@ def burst_options(function: Callable[[], Any], cluster: RayCluster) -> str:
             JsonEndpoint(url_of(cluster)), [{"seconds": 0.5}] * BURST, concurrency=BURST
         )
     return _("{count} replicas shared the burst.", count=all_succeeded(load)["text"].nunique())
+
+
+def _bounds(options: dict[str, Any]) -> tuple[int, int]:
+    """The fewest and the most replicas that a deployment with these options has."""
+    if options.get("autoscaling_config") or options.get("num_replicas") == "auto":
+        scaling = dict(options.get("autoscaling_config") or {})
+        return scaling.get("min_replicas", 1), scaling.get("max_replicas", MOST_REPLICAS + 1)
+    count = options.get("num_replicas") or 1
+    return count, count

@@ -4,12 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
+from pydantic import BaseModel
 
 from servinglab.checks.outcome import NotAttempted, Wrong, attempted, call
 from servinglab.errors import ServerError, ServinglabError
@@ -24,12 +26,34 @@ ANSWER_SECONDS = 60
 
 Result = TypeVar("Result")
 
+# A learner's semaphore or lock outside their function belongs to the loop that first used it.
+_idle_loops: list[asyncio.AbstractEventLoop] = []
+
+
+@dataclass(frozen=True)
+class Raised:
+    """The status of an `HTTPException` that was raised. One that is returned is sent as a 200."""
+
+    status: int
+
 
 def keywords(function: Callable[[], Any]) -> dict[str, Any]:
     answer = call(function)
-    if not isinstance(answer, dict):
+    if isinstance(answer, BaseModel):  # such as Serve's own `AutoscalingConfig`
+        return answer.model_dump(exclude_unset=True)
+    if not isinstance(answer, Mapping):
         raise Wrong(_("Return a dictionary, not {kind}.", kind=type(answer).__name__))
-    return answer
+    return dict(answer)
+
+
+def status_of(reply: Any) -> int:
+    if not isinstance(reply, httpx.Response):
+        raise Wrong(_("Return the response itself, not {kind}.", kind=type(reply).__name__))
+    return reply.status_code
+
+
+def repeated_in_vain(status: int, count: int) -> str:
+    return _("A {status} was sent {count} times. It cannot succeed.", status=status, count=count)
 
 
 def with_options(deployment: Any, options: dict[str, Any]) -> Any:
@@ -72,10 +96,22 @@ def run(work: Awaitable[Result]) -> Result:
     """On a thread of its own, because a notebook's thread already runs an event loop."""
 
     async def bounded() -> Result:
-        return await asyncio.wait_for(work, ANSWER_SECONDS)
+        try:
+            return await asyncio.wait_for(work, ANSWER_SECONDS)
+        finally:
+            left = asyncio.all_tasks() - {asyncio.current_task()}
+            await asyncio.gather(*(each for each in left if each.cancel()), return_exceptions=True)
+
+    def to_its_end() -> Result:
+        loop = _idle_loops.pop() if _idle_loops else asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        try:
+            return loop.run_until_complete(bounded())
+        finally:
+            _idle_loops.append(loop)
 
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, asyncio.run, bounded()).result()
+        return pool.submit(contextvars.copy_context().run, to_its_end).result()
 
 
 def counts_of(handle: Any) -> Any:
@@ -107,14 +143,12 @@ def against_upstream(
     proxy: FaultProxy,
     server: VllmServer,
     work: Callable[[httpx.AsyncClient], Awaitable[Any]],
-    *,
-    timeout: float = ANSWER_SECONDS,
 ) -> Any:
     """Gives `work` a client for the proxy. What it raises becomes a hint."""
 
     async def with_client() -> Any:
         key = {"Authorization": f"Bearer {server.api_key}"}
-        options: dict[str, Any] = {"headers": key, "timeout": timeout, "trust_env": False}
+        options: dict[str, Any] = {"headers": key, "timeout": ANSWER_SECONDS, "trust_env": False}
         async with httpx.AsyncClient(base_url=f"{proxy.url}/v1", **options) as client:
             return await work(client)
 

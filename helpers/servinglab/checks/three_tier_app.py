@@ -3,25 +3,32 @@
 import asyncio
 import io
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 from fastapi import HTTPException
-from PIL import Image
+from PIL import Image, ImageOps
 
 from servinglab.apps.three_tier.api import pictures
-from servinglab.checks.outcome import Wrong, call, exercise
-from servinglab.checks.serve_lab import awaited, run
-from servinglab.checks.triton_lab import deploy_sleepy, folder_of, listed, seconds, start_empty
+from servinglab.checks.outcome import Wrong, call, exercise, is_rounded, items, number
+from servinglab.checks.serve_lab import Raised, awaited, run
+from servinglab.checks.triton_lab import (
+    closed_address,
+    deadline_of,
+    deploy_sleepy,
+    folder_of,
+    listed,
+    seconds,
+    start_empty,
+)
 from servinglab.i18n import _
 from servinglab.load.triton_target import infer_inputs
 from servinglab.pretrained import pretrained_repository
-from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.triton import TritonServer
 
-TOO_SLOW_SECONDS = 2
+ORIENTATION = 0x0112  # EXIF's tag
 
 
 def start() -> TritonServer:
@@ -36,7 +43,8 @@ def start() -> TritonServer:
 
 @exercise
 def tensor(function: Callable[[Image.Image], Any], server: TritonServer) -> str:
-    square = pictures.read_picture(_saved(_photo()))
+    # No pixel is black or white, so scaling by the picture's own range shows.
+    square = pictures.read_picture(_saved(_photo().point(lambda level: 20 + 0.8 * level)))
     answer, right = call(function, square.copy()), pictures.to_tensor(square)
     if not isinstance(answer, np.ndarray) or answer.shape != right.shape:
         found = list(getattr(answer, "shape", []))
@@ -54,41 +62,26 @@ def tensor(function: Callable[[Image.Image], Any], server: TritonServer) -> str:
 @exercise
 def top_three(function: Callable[[Any, list[str]], Any], server: TritonServer) -> str:
     square = pictures.read_picture(_saved(_photo("cat")))
-    scores, labels = _scores(server, pictures.to_tensor(square)), _labels(server)
-    answer = call(function, scores.copy(), list(labels))
-    best = scores.argsort()[::-1][:3]
-    if not isinstance(answer, dict) or list(answer) != [labels[index] for index in best]:
-        raise Wrong(_("Return a dict of three labels, the highest score first."))
-    right = np.exp(scores[best]) / np.exp(scores).sum()
-    if not call(np.allclose, list(answer.values()), right, 1e-3):
-        raise Wrong(_("The labels are right. Take the softmax over all 1,000 scores."))
+    real, labels = _scores(server, pictures.to_tensor(square)), _labels(server)
+    for scores in (real[::-1] / 2, real):  # The first is a row on which the model is less sure.
+        answer = call(function, scores.copy(), list(labels))
+        best = scores.argsort()[::-1][:3]
+        if not isinstance(answer, Mapping) or list(answer) != [labels[index] for index in best]:
+            raise Wrong(_("Return a dict of three labels, the highest score first."))
+        right = np.exp(scores[best]) / np.exp(scores).sum()
+        for given, value in zip(map(number, answer.values()), right, strict=True):
+            rounded = any(is_rounded(given, value, places) for places in range(2, 9))
+            if not (rounded or np.isclose(given, value, rtol=1e-3)):
+                raise Wrong(_("The labels are right. Take the softmax over all 1,000 scores."))
     return _("The model sees: {label}.", label=f"{labels[best[0]]} ({right[0]:.0%})")
 
 
 @exercise
 def as_seen(function: Callable[[bytes], Any], server: TritonServer) -> str:
-    photo, sideways = _photo(), Image.Exif()
-    sideways[0x0112] = 6
-    cut_out, on_white, strip = photo.convert("RGBA"), photo.copy(), (0, 0, photo.width, 70)
-    cut_out.paste((0, 255, 0, 0), strip)
-    on_white.paste("white", strip)
-    grey = photo.convert("L")
-    cases = [
-        (_saved(grey), grey.convert("RGB"), _("Return a picture in RGB, at its full size.")),
-        (
-            _saved(photo.rotate(90, expand=True), exif=sideways),
-            photo,
-            _("A phone's picture came out sideways. Apply its EXIF orientation."),
-        ),
-        (_saved(cut_out), on_white, _("A transparent part came out green. Put white behind it.")),
-    ]
-    for file, right, hint in cases:
+    for file, right, hint in _awkward_pictures():
         answer = call(function, file)
-        alike = isinstance(answer, Image.Image) and (answer.mode, answer.size) == (
-            "RGB",
-            right.size,
-        )
-        if not alike or np.abs(np.asarray(answer, int) - right).max() > 2:
+        alike = isinstance(answer, Image.Image) and answer.mode == "RGB"
+        if not alike or answer.size != right.size or abs(np.asarray(answer, int) - right).max() > 2:
             raise Wrong(hint)
     seen = pictures.to_tensor(pictures.read_picture(_saved(answer)))
     return _("The model sees: {label}.", label=_label(server, seen))
@@ -104,7 +97,7 @@ def handler(function: Callable[..., Any], server: TritonServer) -> str:
                 inputs = infer_inputs(library, seconds(delay))
                 return await awaited(function, client, "sleepy", inputs)
             except HTTPException as error:
-                return error
+                return Raised(error.status_code)
 
         async def together() -> Any:
             async with library.InferenceServerClient(address) as client:
@@ -118,46 +111,86 @@ def handler(function: Callable[..., Any], server: TritonServer) -> str:
         raise Wrong(_("Each call ran alone. Something in your function makes them take turns."))
     if not all(isinstance(reply, library.InferResult) for reply in replies):
         raise Wrong(_("For a quick call, return what `await client.infer(...)` gives."))
-    nobody = Port()
+    limit = deadline_of(function)
+    # With a few tries, so that a busy machine does not fail a right answer.
+    if all(outcomes(server.grpc_address, 0.5 * limit) == [Raised(504)] for _try in range(3)):
+        raise Wrong(_("A call was given up before `DEADLINE_SECONDS` had passed."))
     try:
-        [down] = outcomes(f"{LOOPBACK}:{nobody.number}", 0)
-        [late] = outcomes(server.grpc_address, TOO_SLOW_SECONDS)
+        with closed_address() as nobody:
+            [down] = outcomes(nobody, 0)
+        [late] = outcomes(server.grpc_address, 1.8 * limit)
     finally:
-        nobody.release()
         server.infer("sleepy", seconds(0))  # Waits until the abandoned call has ended.
-    if getattr(down, "status_code", None) != 503:
+    if down != Raised(503):
         raise Wrong(_("With Triton down, raise a 503. A returned error would be sent as a 200."))
-    if getattr(late, "status_code", None) != 504:
-        raise Wrong(
-            _("A call of 2 s must end in a 504. Set a deadline, and read `error.status()`.")
-        )
+    if late != Raised(504):
+        raise Wrong(_("A slow call must end in a 504. Set a deadline, and read `error.status()`."))
     return _("The batch sizes were {sizes}.", sizes=listed(formed))
 
 
 @exercise
 def history(function: Callable[..., Any]) -> str:
     entries = [
-        ("one", "Good."),
-        ("two", "좋아요"),
-        ("one", "It's fine"),
-        ("x' OR '1'='1", "'); --"),
+        ("one", "Good.", "positive"),
+        ("two", "좋아요", "positive"),
+        ("one", "It's late", "negative"),
+        ("x' OR '1'='1", "'); --", "negative"),
+        ("One", ' A "fine" day ', "positive"),
+        ("one", "Awful.", "negative"),
+        ("o%", "Mine", "it's unsure"),
+        ("one", "Good.", "positive"),
+        *(("one", f"Visit {number}", "positive") for number in range(60)),
     ]
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE history (name TEXT, input TEXT, answer TEXT)")
-        for count, (name, text) in enumerate(entries, 1):
+        for count, (name, text, verdict) in enumerate(entries, 1):
             quoted = _("A quote in the text changed your SQL. Pass values with `?`.")
             try:
-                answer = call(function, database, name, text, "positive")
+                answer = items(call(function, database, name, text, verdict))
             except Wrong as mistake:
-                if "'" in text and isinstance(mistake.__cause__, sqlite3.Error):
+                quotes = {"'", '"'} & {*name, *text, *verdict}
+                if quotes and isinstance(mistake.__cause__, sqlite3.Error):
                     raise Wrong(quoted) from None
                 raise
-            if answer != [theirs for user, theirs in entries[:count] if user == name]:
+            if answer != [entry[1] for entry in entries[:count] if entry[0] == name]:
                 own = _("Return only this user's inputs, as a list of texts, the oldest first.")
                 raise Wrong(quoted if "'" in name else own)
-        if database.execute("SELECT name, input FROM history").fetchall() != entries:
+        if database.execute("SELECT * FROM history").fetchall() != entries:
             raise Wrong(_("The table does not hold the rows as they were given."))
+        database.execute("PRAGMA reverse_unordered_selects = ON")
+        if items(call(function, database, "two", "Again", "positive")) != ["좋아요", "Again"]:
+            raise Wrong(_("Without `ORDER BY`, a database may give the rows in any order."))
     return _("Every text came back as it was written, and only to its own user.")
+
+
+def _awkward_pictures() -> Iterator[tuple[bytes, Image.Image, str]]:
+    """A file, how a viewer shows it, and the hint for an answer that differs."""
+    photo = _photo()
+    grey, whole = photo.convert("L"), _("Return a picture in RGB, at its full size.")
+    yield _saved(grey), grey.convert("RGB"), whole
+    sideways = _("A phone's picture came out sideways. Apply its EXIF orientation.")
+    for tag, stored in (
+        (6, Image.Transpose.ROTATE_90),
+        (3, Image.Transpose.ROTATE_180),
+        (8, Image.Transpose.ROTATE_270),
+        (2, Image.Transpose.FLIP_LEFT_RIGHT),
+    ):
+        exif = Image.Exif()
+        exif[ORIENTATION] = tag
+        yield _saved(photo.transpose(stored), exif=exif), photo, sideways
+    behind = _("A transparent part kept its hidden colour. Put white behind it, in every mode.")
+    fading = Image.linear_gradient("L").resize(photo.size)
+    palette = photo.quantize(64)
+    for picture, options in (
+        (Image.merge("LA", (grey, fading)), {}),
+        (palette, {"transparency": 0}),
+        (Image.merge("RGBA", (*photo.split(), fading)).transpose(stored), {"exif": exif}),
+    ):
+        file = _saved(picture, **options)
+        upright = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
+        white = Image.new("RGBA", upright.size, "white")
+        yield file, Image.alpha_composite(white, upright).convert("RGB"), behind
+    yield _saved(photo), photo, whole
 
 
 def _photo(name: str = "coffee") -> Image.Image:
@@ -168,7 +201,7 @@ def _photo(name: str = "coffee") -> Image.Image:
 
 def _saved(image: Image.Image, **options: Any) -> bytes:
     file = io.BytesIO()
-    image.save(file, "PNG", **options)
+    image.save(file, "PNG", compress_level=1, **options)
     return file.getvalue()
 
 

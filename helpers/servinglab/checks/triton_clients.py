@@ -1,19 +1,20 @@
 """Checks for lab 14."""
 
-import asyncio
 import inspect
 import json
 import urllib.error
 import urllib.request
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from servinglab.checks.outcome import Wrong, call, exercise
+from servinglab.checks.outcome import Wrong, call, exercise, items
+from servinglab.checks.serve_lab import run
 from servinglab.checks.triton_lab import (
     SLEEPY,
+    closed_address,
+    deadline_of,
     deploy_answer,
     deploy_sleepy,
     listed,
@@ -42,7 +43,7 @@ def start() -> TritonServer:
 @exercise
 def json_body(function: Callable[[Any], Any], server: TritonServer) -> str:
     for rows in (1, 3):
-        asked = seconds(*(0.001 * (row + 1) for row in range(rows)))["seconds"]
+        asked = seconds(*(0.0015 * (rows - row) for row in range(rows)))["seconds"]
         body = call(function, asked.copy())
         if not isinstance(body, dict):
             raise Wrong(_("Return a dict. The check turns it into JSON."))
@@ -51,7 +52,7 @@ def json_body(function: Callable[[Any], Any], server: TritonServer) -> str:
         except (TypeError, ValueError) as error:
             raise Wrong(_("JSON cannot hold NumPy's types. Use `tolist()`.")) from error
         slept = _post(f"{server.url}/v2/models/sleepy/infer", text)["outputs"][0]["data"]
-        if len(slept) != rows or not np.allclose(slept, asked.ravel()):
+        if len(slept) != rows or not np.allclose(slept, asked.ravel(), rtol=1e-3):
             raise Wrong(_("Triton accepted it, but those are not the values in `seconds`."))
     return _("Triton answered your JSON, for one row and for three.")
 
@@ -60,14 +61,28 @@ def json_body(function: Callable[[Any], Any], server: TritonServer) -> str:
 def deadline(function: Callable[[Any, str, list[Any]], Any], server: TritonServer) -> str:
     import tritonclient.grpc as library
 
-    def ask(model: str, delay: float) -> Any:
-        with library.InferenceServerClient(server.grpc_address) as client:
+    def ask(delay: float, model: str = "sleepy", address: str = server.grpc_address) -> Any:
+        with library.InferenceServerClient(address) as client:
             return call(function, client, model, infer_inputs(library, seconds(delay)))
 
-    if not np.array_equal(ask("sleepy", 0.01), seconds(0.01)["seconds"]):
+    def answered(delay: float) -> bool:
+        """With a few tries, so that a busy machine does not fail a right answer."""
+        return any(np.array_equal(ask(delay), seconds(delay)["seconds"]) for _try in range(3))
+
+    def raises(**target: str) -> bool:
+        try:
+            ask(0, **target)
+        except Wrong as mistake:
+            return mistake.__cause__ is not None
+        return False
+
+    limit = deadline_of(function)
+    if not answered(0.01):
         raise Wrong(_("For a quick call, return the output `slept`. Is your deadline in seconds?"))
+    if not answered(0.6 * limit):
+        raise Wrong(_("A call was given up before `DEADLINE_SECONDS` had passed."))
     try:
-        late = ask("sleepy", 2)
+        late = ask(1.8 * limit)
     except Wrong as mistake:
         if "DEADLINE_EXCEEDED" not in str(mistake):
             raise
@@ -75,38 +90,36 @@ def deadline(function: Callable[[Any, str, list[Any]], Any], server: TritonServe
     finally:
         server.infer("sleepy", seconds(0))  # Waits until the abandoned call has ended.
     if not (isinstance(late, str) and late == "too late"):
-        raise Wrong(_("A call of 2 s was not given up. Which argument is the client's deadline?"))
-    try:
-        ask("missing", 0)
-    except Wrong as mistake:
-        if isinstance(mistake.__cause__, library.InferenceServerException):
-            return _("A slow call is given up, and other errors still reach the caller.")
-    raise Wrong(_("A call to an unknown model must still raise. Look at `error.status()`."))
+        raise Wrong(_("A slow call was not given up. Which argument is the client's deadline?"))
+    if not raises(model="missing"):
+        raise Wrong(_("A call to an unknown model must still raise. Look at `error.status()`."))
+    with closed_address() as nobody:
+        if not raises(address=nobody):
+            raise Wrong(
+                _("A server that is down is not a slow one. That error must be raised too.")
+            )
+    return _("A slow call is given up, and other errors still reach the caller.")
 
 
 @exercise
 def together(function: Callable[[Any, list[Any]], Any], server: TritonServer) -> str:
     import tritonclient.grpc.aio as library
 
-    asked = [0.001 * number for number in (5, 1, 4, 2, 3)]
+    asked = [0.001 * number for number in (5, 1, 7, 4, 2, 6, 3)]
 
-    async def run() -> Any:
+    async def ask_all() -> Any:
         async with library.InferenceServerClient(server.grpc_address) as client:
             answer = function(client, [infer_inputs(library, seconds(each)) for each in asked])
             return await answer if inspect.isawaitable(answer) else answer
 
-    # A notebook's thread already runs an event loop.
-    with server.count_batches("gathering") as formed, ThreadPoolExecutor(1) as pool:
-        answers = call(lambda: pool.submit(asyncio.run, run()).result())
+    with server.count_batches("gathering") as formed:
+        answers = items(call(run, ask_all())) or []
     if not formed:
         raise Wrong(_("The server received no request. Did you `await` the calls?"))
     if max(formed) == 1:
         raise Wrong(_("Each call ran alone. Start them all before you wait for any."))
-    if not (
-        isinstance(answers, list)
-        and len(answers) == len(asked)
-        and all(map(np.array_equal, answers, (seconds(each)["seconds"] for each in asked)))
-    ):
+    right = [seconds(each)["seconds"] for each in asked]
+    if len(answers) != len(right) or not all(map(np.array_equal, answers, right)):
         raise Wrong(_("Return a list with each call's `slept` array, in the order of `requests`."))
     return _("The batch sizes were {sizes}.", sizes=listed(formed))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -99,7 +100,7 @@ def describe(config: str, server: TritonServer) -> str:
 
 @exercise
 def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
-    pictures = _pictures(5)
+    pictures = _pictures(40)
     right = server.infer("digits", {"pixels": pictures})["scores"].argmax(axis=1)
     answers = []
     with http_client(server) as client, server.count_batches("digits") as executed:
@@ -114,7 +115,7 @@ def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
         raise Wrong(_("Return the digit as a whole number: the position of the highest score."))
     if answers != list(right):
         raise Wrong(_("Those are not the model's digits. Send the pixels unchanged, row by row."))
-    return _("All five pictures got the model's own answer.")
+    return _("Every picture got the model's own answer.")
 
 
 @exercise
@@ -126,7 +127,10 @@ def roll_out(function: Callable[[Path, Path, Any], Any], server: TritonServer) -
     export_onnx(old, example, folder / "1/model.onnx")
     export_onnx(new, example, new_file)
     deploy(server, "live", _DIGITS)
-    with http_client(server) as client:
+    with (
+        http_client(server) as client,
+        patch.object(client, "unload_model", wraps=client.unload_model) as unload,
+    ):
         call(lambda: function(folder, new_file, client) or True)
         ready = [version for version in "12" if client.is_model_ready("live", version)]
     if not (folder / "2/model.onnx").is_file():
@@ -135,6 +139,8 @@ def roll_out(function: Callable[[Path, Path, Any], Any], server: TritonServer) -
         raise Wrong(_("The file is in place, but version 2 is not served. Tell Triton to load."))
     if "1" not in ready:
         raise Wrong(_("Version 1 was unloaded. By default only the highest version is kept."))
+    if unload.called:
+        raise Wrong(_("While the model was unloaded, its clients got errors. Loading is enough."))
     for version, eager in (("1", old), ("2", new), ("", new)):
         try:
             server.compare("live", eager, example, version=version)

@@ -19,7 +19,8 @@ LONG_PROMPT, FEWEST_STEPS, MOST_STEPS = 1024, 8, 40
 
 @exercise
 def requests_that_fit(function: Callable[..., int]) -> str:
-    for blocks, size, prompt, output in ((101, 32, 50, 90), (40, 16, 20, 44), (31, 32, 24, 64)):
+    cases = (101, 32, 50, 90), (40, 16, 20, 44), (31, 32, 24, 64), (4, 128, 300, 200)
+    for blocks, size, prompt, output in cases:
         each = blocks_needed(prompt + output, size)
         answer = number(call(function, blocks, size, prompt, output))
         whole = _("A request holds whole blocks. Round its length up first.")

@@ -5,13 +5,23 @@ import random
 import re
 from collections.abc import Callable, Mapping
 from itertools import combinations
+from string import digits
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from servinglab.checks.observe import all_succeeded
-from servinglab.checks.outcome import Wrong, as_hint, attempted, call, compare, exercise, number
+from servinglab.checks.outcome import (
+    Wrong,
+    as_hint,
+    attempted,
+    call,
+    compare,
+    exercise,
+    items,
+    number,
+)
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
@@ -34,12 +44,18 @@ def start_with_secret_slots(model: str) -> OllamaServer:
 
 @exercise
 def possible(function: Callable[..., bool]) -> str:
+    near = _("Work out the ceiling exactly, in gigabytes. A claim that equals it is allowed.")
     claims: list[tuple[tuple[float, ...], bool, str]] = [
         ((40, 1, 7, 16, 600), True, _("Gigabytes hold bytes, and a byte has 8 bits.")),
         ((98, 1, 7, 16, 600), False, _("Each token needs all the weights to be read once.")),
         ((1400, 50, 7, 16, 600), True, _("The ceiling is for one user. A total may pass it.")),
         ((980, 10, 7, 16, 600), False, _("Each token needs all the weights to be read once.")),
         ((980, 10, 7, 4, 600), True, _("Fewer bits mean fewer bytes to read.")),
+        ((40, 1, 70, 16, 600), False, _("Each token needs all the weights to be read once.")),
+        ((98, 1, 7, 16, 2000), True, _("A faster card has a higher ceiling.")),
+        ((200, 2, 8, 8, 800), True, near),
+        ((85, 2, 7, 16, 600), True, near),
+        ((129, 3, 7, 16, 600), False, near),
     ]
     for arguments, right, hint in claims:
         answer = call(function, *arguments)
@@ -47,7 +63,7 @@ def possible(function: Callable[..., bool]) -> str:
             raise Wrong(_("Return `True` or `False`, not {kind}.", kind=type(answer).__name__))
         if answer != right:
             raise Wrong(f"`possible{arguments}` → `{answer}`. {hint}")
-    return _("The ceiling allows three of these five claims.")
+    return _("You judged every claim as the ceiling does.")
 
 
 @exercise
@@ -55,27 +71,34 @@ def most_at_once(function: Callable[[pd.DataFrame], int], server: OllamaServer) 
     server.load(NAME)
     requests = chat_requests(CROWD, max_tokens=ANSWER)
     results = all_succeeded(run_load(server.endpoint(NAME), requests, concurrency=CROWD))
-    answer = number(call(function, results.copy()))
-    began = results["start"] + results["ttft"]
-    right = max(int(((began <= moment) & (moment < results["end"])).sum()) for moment in began)
+    # The same table with other moments, in which the peak is brief and in the middle.
+    staggered: Any = results.assign(
+        start=100.0,
+        ttft=[5, 1, 10, 1.5, 6, 4, 5.5, 4.5],
+        latency=[8.5, 12, 11, 2.5, 7, 9, 7.5, 8],
+    ).eval("end = start + latency")
     waiting = _("That counts the waiting ones too. A request generates from its first token on.")
     otherwise = _("At each request's first token, count those that have begun and not ended.")
-    compare(answer, right, {CROWD: waiting}, otherwise)
+    for table in (staggered, results):
+        began = table["start"] + table["ttft"]
+        right = max(int(((began <= moment) & (moment < table["end"])).sum()) for moment in began)
+        compare(number(call(function, table.copy())), right, {CROWD: waiting}, otherwise)
     return _("{count} requests generated at once, and the others queued.", count=right)
 
 
 @exercise
 def fair_requests(function: Callable[[int], Any], server: OllamaServer) -> str:
-    requests = call(function, CROWD)
-    texts = isinstance(requests, list) and all(
-        isinstance(each, Request) and isinstance(each.prompt, str) for each in requests
-    )
-    if not texts or len(requests) != CROWD:
-        raise Wrong(_("Return a list of `count` requests, each with text as its prompt."))
-    for one, other in combinations((request.prompt for request in requests), 2):
-        shared = os.path.commonprefix([one, other])  # noqa: RUF071
-        if one == other or len(shared) > min(len(one), len(other)) / 4:
-            raise Wrong(_("Two prompts begin with `{text}`, which is read once.", text=shared[:80]))
+    for count in (CROWD * 5, CROWD):
+        requests = items(call(function, count)) or []
+        prompts = [_opening(each.prompt) for each in requests if isinstance(each, Request)]
+        if len(requests) != count or len(prompts) != count or not all(prompts):
+            raise Wrong(_("Return a list of `count` requests, each with text as its prompt."))
+        for one, other in combinations(prompts, 2):
+            shared = os.path.commonprefix([one, other])  # noqa: RUF071
+            if one == other or len(shared.rstrip(digits)) > min(len(one), len(other)) / 4:
+                raise Wrong(
+                    _("Two prompts begin with `{text}`, which is read once.", text=shared[:80])
+                )
     if any(request.max_tokens != ANSWER for request in requests):
         raise Wrong(_("Allow each answer exactly {count} tokens.", count=ANSWER))
     results = all_succeeded(run_load(server.endpoint(NAME), requests, concurrency=CROWD))
@@ -110,3 +133,10 @@ def variables(given: Mapping[str, object]) -> str:
     if cache // slots < TOKENS_EACH:
         raise Wrong(_("Each user has room for only {count} tokens.", count=cache // slots))
     return _("{slots} slots share a cache of {count} tokens.", slots=slots, count=cache)
+
+
+def _opening(prompt: Any) -> str:
+    """A prompt's text, also if it is a chat. Token ids have none, and Ollama takes none."""
+    if isinstance(prompt, str):
+        return prompt
+    return " ".join(str(turn.get("content", "")) for turn in prompt if isinstance(turn, Mapping))

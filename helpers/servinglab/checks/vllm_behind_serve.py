@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import httpx
@@ -11,6 +12,7 @@ from starlette.responses import StreamingResponse
 
 from servinglab.apps.vllm_chat import VllmChat
 from servinglab.checks.outcome import Wrong, call, exercise, number
+from servinglab.checks.own_traffic import own_traffic
 from servinglab.checks.serve_lab import collected, deployed, keywords, run, url_of, with_options
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
@@ -20,20 +22,29 @@ from servinglab.machine.profiles import profile
 from servinglab.servers.ray_cluster import RayCluster
 from servinglab.servers.ray_vllm import vllm_replica
 
-PIECES = ["It's ", '"quoted"', "\n\n", "안녕"]
+PIECES = ["It's ", '"quoted"', "\n\n", "안녕", "안녕"]
 STORY = [{"role": "user", "content": "Tell me a story."}]
-LONG_ANSWER = 400
+# After such turns the model answers in a few tokens.
+SUMS = [
+    {"role": role, "content": text}
+    for role, text in zip(
+        cycle(("user", "assistant")), ("2+2?", "4", "1+2?", "3", "5+4?", "9", "3+3?")
+    )
+]
+LONG_ANSWER, MOST_TOKENS = 400, 40
 USERS, FLOOD = 12, 80
 
 
 @exercise
 def events(function: Callable[..., Any], cluster: RayCluster) -> str:
     sent = call(lambda: run(collected(function, [], list(PIECES))))
-    if not sent or not all(isinstance(each, str) and each.startswith("data:") for each in sent):
+    texts = [each.decode(errors="replace") if isinstance(each, bytes) else each for each in sent]
+    whole = "".join(map(str, texts)).replace("\r\n", "\n")
+    if "data:" not in whole or not all(isinstance(each, str) for each in texts):
         raise Wrong(_("Each event is a text that begins with `data: `."))
-    if not all(each.endswith("\n\n") for each in sent):
+    if not whole.endswith("\n\n") or whole.count("\n\n") < whole.count("data:"):
         raise Wrong(_("An event ends with a blank line, so with two newlines."))
-    if sent[-1].split() != ["data:", "[DONE]"]:
+    if whole.rpartition("data:")[2].split() != ["[DONE]"]:
         raise Wrong(_("Without `[DONE]` a client cannot tell the end from a broken connection."))
     pieces = list(PIECES)
 
@@ -56,9 +67,10 @@ def events(function: Callable[..., Any], cluster: RayCluster) -> str:
 
 @exercise
 def streamed_tokens(function: Callable[..., int], cluster: RayCluster) -> str:
-    for text in ("Tell me a long story.", "Say only: yes."):
+    for messages in (STORY, SUMS):
         before = _stats(cluster)["generated_tokens"]
-        answer = number(call(function, [{"role": "user", "content": text}]))
+        with own_traffic() as sent:
+            answer = number(call(function, [dict(message) for message in messages]))
         generated = _when_idle(cluster) - before
         if not generated:
             raise Wrong(_("The server received no request. The answer has to come from the model."))
@@ -71,17 +83,33 @@ def streamed_tokens(function: Callable[..., int], cluster: RayCluster) -> str:
                     count=generated,
                 )
             )
+        if generated > MOST_TOKENS or any((e.allowed or LONG_ANSWER) > MOST_TOKENS for e in sent):
+            raise Wrong(
+                _("Allow each answer {count} tokens, with `max_tokens`.", count=MOST_TOKENS)
+            )
+        if not all(e.body.get("stream") and e.body["messages"] == messages for e in sent):
+            raise Wrong(_("Send all of `messages`, and pass `stream=True`."))
     return _("The usage comes in a last event, which has no choices.")
 
 
 @exercise
 def preview(function: Callable[..., str], cluster: RayCluster, model: str) -> str:
-    request: dict[str, Any] = {"model": model, "messages": STORY}
+    request: dict[str, Any] = {"model": model, "messages": STORY, "temperature": 0}
+    with OpenAI(base_url=f"{cluster.url}/chat/v1", api_key="-") as client:
+        # Twice, because the prefix cache can change the rounding and so, rarely, a token.
+        openings = [
+            client.chat.completions.create(
+                **request, max_tokens=20, extra_body={"ignore_eos": True}
+            )
+            for _call in range(2)
+        ]
+    beginnings = [(each.choices[0].message.content or "")[:20] for each in openings]
     request |= {"stream": True, "max_tokens": LONG_ANSWER, "extra_body": {"ignore_eos": True}}
     before = _stats(cluster)["generated_tokens"]
     answer = call(function, request)
     generated = _when_idle(cluster) - before
-    if not (isinstance(answer, str) and len(answer) == 20 and generated):
+    whole = isinstance(answer, str) and len(answer) == 20
+    if not (whole and generated and any(map(answer.startswith, beginnings))):
         raise Wrong(_("Return the first 20 characters of the model's answer."))
     if generated >= LONG_ANSWER:
         raise Wrong(
