@@ -148,6 +148,7 @@ def _require_known_names(chapter: Chapter) -> None:
 def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:
     in_package = [f"checks/{chapter.name}.py", *chapter.about.get("uses", [])]
     own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
+    own += [f"tests/answers/{chapter.name}.toml"]
     own += [_PACKAGE + pattern for pattern in in_package]
     servers = set(chapter.servers)
     return _touched(changed, lambda path: _matches(path, own) or bool(servers_of(path) & servers))
