@@ -2,17 +2,23 @@
 
 import hashlib
 import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from servinglab.book.workspace import MANIFEST, fill, offers_beside
+from servinglab.book import workspace as workspaces
+from servinglab.book.progress import progress
+from servinglab.book.workspace import MANIFEST, fill, offers_beside, solutions_in
 from servinglab.checks import paged_attention
 from servinglab.paths import write_whole
 
 LESSON, LAB = Path("notebooks/en/a.ipynb"), Path("labs/en/a.ipynb")
+PAGED = Path("labs/ko/02_paged_attention.ipynb")
 
 
 def publish(source, code):
@@ -29,6 +35,19 @@ def change(path, edit):
 
 def code_in(path):
     return nbformat.read(path, 4).cells[0].source
+
+
+def passed():
+    return paged_attention.blocks_needed(lambda tokens, size: -(-tokens // size))
+
+
+def shown_by(outcome):
+    data, metadata = outcome._repr_mimebundle_()
+    return new_output("execute_result", data, metadata=metadata)
+
+
+def is_passed(workspace):
+    return "| 02 | 0% | ✓ ○" in progress(workspace).data["text/plain"]
 
 
 @pytest.fixture
@@ -119,12 +138,8 @@ def test_a_manifest_from_before_offers_still_tells_what_is_untouched(tmp_path):
 def test_the_contents_page_shows_saved_progress_in_any_language(tmp_path):
     def answer(notebook):
         cells = {cell.id: cell for cell in notebook.cells}
-        for name, solution in (
-            ("blocks-check", lambda n, size: -(-n // size)),
-            ("waste-check", min),
-        ):
-            data, metadata = paged_attention.blocks_needed(solution)._repr_mimebundle_()
-            cells[name].outputs = [new_output("execute_result", data, metadata=metadata)]
+        cells["blocks-check"].update(id="made-again", outputs=[shown_by(passed())])
+        cells["waste-check"].outputs = [shown_by(paged_attention.waste(lambda *_: 7))]
 
     fill(tmp_path)
     change(tmp_path / "labs/id/02_paged_attention.ipynb", answer)
@@ -134,3 +149,75 @@ def test_the_contents_page_shows_saved_progress_in_any_language(tmp_path):
     [shown] = nbformat.read(tmp_path / "notebooks/en/index.ipynb", 4).cells[1].outputs
     assert "Exercises passed: 1 of " in shown.data["text/markdown"]
     assert "| 02 | 0% | ✓ ✗ ○ ○ |" in shown.data["text/markdown"]
+
+
+@pytest.mark.parametrize(("folder", "counts"), [("labs/ko", True), ("labs/ko/solutions", False)])
+def test_a_pass_is_kept_though_no_saved_notebook_shows_it(tmp_path, monkeypatch, folder, counts):
+    fill(tmp_path)
+    monkeypatch.chdir(tmp_path / folder)
+    shown_by(passed())
+    shown_by(paged_attention.blocks_needed(...))
+    assert is_passed(tmp_path) == counts
+
+
+def test_a_pass_from_before_passes_were_noted_survives_a_restart(tmp_path):
+    def show(output):
+        change(tmp_path / PAGED, lambda lab: lab.cells.append(new_code_cell("x", outputs=[output])))
+
+    fill(tmp_path)
+    untouched = (tmp_path / PAGED).read_bytes()
+    shutil.rmtree(tmp_path / ".passed")
+    show(shown_by(passed()))
+    fill(tmp_path)
+    (tmp_path / PAGED).write_bytes(untouched)
+    show(new_output("error", ename="NameError", evalue="check", traceback=[]))
+    assert is_passed(tmp_path)
+
+
+def test_a_second_command_waits_for_the_first(folders, monkeypatch):
+    """The first is held just after it has updated a file, while the second gets its chance."""
+    workspace, source = folders
+    written, go_on = threading.Event(), threading.Event()
+
+    def write_and_wait(path, content):
+        write_whole(path, content)
+        if not written.is_set():
+            written.set()
+            go_on.wait()
+
+    monkeypatch.setattr(workspaces, "write_whole", write_and_wait)
+    newer = source.with_name("newer")
+    publish(newer, "third")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(fill, workspace, source)
+        written.wait()
+        second = pool.submit(fill, workspace, newer)
+        threading.Timer(0.3, go_on.set).start()
+    assert (first.result(), second.result()) == ([], [])
+    assert not list(workspace.rglob("*.new*"))
+    assert code_in(workspace / LAB) == "third"
+
+
+def test_solutions_are_withheld_until_they_are_asked_for(tmp_path):
+    fill(tmp_path, solutions=False)
+    change(tmp_path / PAGED, lambda lab: lab.cells.append(new_code_cell("mine")))
+    assert fill(tmp_path) == [PAGED]
+    assert not list(tmp_path.rglob("solutions"))
+    assert not [path for path in tmp_path.rglob("*.ipynb") if b"solutions/" in path.read_bytes()]
+    assert fill(tmp_path, solutions=True) == [PAGED]
+    assert len(solutions_in(tmp_path)) == len(list(tmp_path.glob("labs/*/*.ipynb")))
+    assert b"(solutions/" in (tmp_path / "labs/en" / PAGED.name).read_bytes()
+    assert not list(tmp_path.rglob("*.new*"))
+
+
+def test_withholding_takes_back_only_untouched_solutions(tmp_path):
+    fill(tmp_path)
+    edited, opened = (tmp_path / f"labs/{code}/solutions" / PAGED.name for code in ("ko", "en"))
+    mine = change(edited, lambda solution: solution.cells.append(new_code_cell("my note")))
+    checkpoint = opened.parent / ".ipynb_checkpoints" / f"{opened.stem}-checkpoint.ipynb"
+    write_whole(checkpoint, opened.read_bytes())
+    change(tmp_path / PAGED, lambda lab: lab.cells.append(new_code_cell("mine")))
+    fill(tmp_path, solutions=False)
+    assert (solutions_in(tmp_path), edited.read_bytes()) == ([edited], mine)
+    assert not opened.parent.exists()
+    assert not list(tmp_path.rglob("*.new*"))

@@ -1,11 +1,13 @@
-"""A learner's progress, read from the notebooks that they have saved."""
+"""A learner's progress, read from their saved notebooks and the passes noted beside them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from servinglab.book.chapters import Chapter, Kind, all_chapters
 from servinglab.book.saved import Saved, read_saved
+from servinglab.checks import earned
 from servinglab.display import Output, show
 from servinglab.errors import BadInputError
 from servinglab.i18n import LANGUAGES, _
@@ -47,19 +49,33 @@ def progress(workspace: Path) -> Output:
     return Output({"text/markdown": text, "text/plain": text})
 
 
+def exercises_of(chapter: Chapter) -> dict[str, str]:
+    """The name under which each check reports its outcome, by the id of its cell."""
+    names = {}
+    for cell in read_saved(chapter.notebook("lab", "en")).cells:
+        if cell.id.endswith("-check"):
+            called = re.search(r"\bcheck\.(\w+)\(", cell.source)
+            drill = f"drills.{cell.id.removesuffix('-check')}"
+            names[cell.id] = f"{chapter.name}.{called[1]}" if called else drill
+    return names
+
+
 def _marks(workspace: Path, chapter: Chapter) -> list[str]:
-    """For each exercise, its best outcome in any language or edition."""
-    ours = read_saved(chapter.notebook("lab", "en")).cells
-    best = {cell.id: "not_attempted" for cell in ours if cell.id.endswith("-check")}
-    for lab in _copies(workspace, chapter, "lab"):
-        for cell in (cell for cell in lab.cells if cell.id in best):
-            known = [status for status in cell.outcomes.values() if status in _SIGNS]
-            best[cell.id] = max([best[cell.id], *known], key=list(_SIGNS).index)
-    return [_SIGNS[status] for status in best.values()]
+    """For each exercise, its best outcome so far, in any language or edition."""
+    cells = [cell for lab in _copies(workspace, chapter, "lab") for cell in lab.cells]
+    marks = []
+    for exercise in exercises_of(chapter).values():
+        shown = {"not_attempted", *(cell.outcomes.get(exercise) for cell in cells)}
+        if earned.has_passed(workspace, exercise):
+            shown.add("passed")
+        elif "passed" in shown:  # The notebook was run elsewhere, or by an earlier edition.
+            earned.note(workspace, exercise)
+        marks.append([sign for status, sign in _SIGNS.items() if status in shown][-1])
+    return marks
 
 
 def _share_run(lesson: Saved) -> float:
-    ran = [cell.ran for cell in lesson.cells if cell.source.strip()]
+    ran = [cell.count > 0 for cell in lesson.cells if cell.source.strip()]
     return sum(ran) / max(1, len(ran))
 
 

@@ -1,6 +1,7 @@
 """Reading a notebook that a learner saved, with whatever editor. Standard library only."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ LARGEST_BYTES = 50_000_000
 class SavedCell:
     id: str
     source: str
-    ran: bool
+    count: int  # its place in the order of running, or 0
     outcomes: dict[str, str]  # the status of each exercise whose check it shows
 
 
@@ -28,16 +29,23 @@ class Saved:
 
 def read_saved(path: Path) -> Saved:
     try:
-        if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
-            raise BadInputError(_("A notebook is a file of at most 50 MB. Clear its outputs."))
-        notebook = json.loads(path.read_bytes())
+        require_small(path.stat().st_size if path.is_file() else math.inf)
+        return parse_saved(path.read_bytes())
+    except OSError as error:
+        raise BadInputError(_("It cannot be read: {reason}", reason=error.strerror)) from None
+
+
+def require_small(size: float) -> None:
+    if size > LARGEST_BYTES:
+        raise BadInputError(_("A notebook is a file of at most 50 MB. Clear its outputs."))
+
+
+def parse_saved(content: bytes) -> Saved:
+    try:
+        notebook = json.loads(content)
         about = notebook.get("metadata", {}).get("servinglab", {})
         cells = [_cell(cell) for cell in notebook["cells"] if cell["cell_type"] == "code"]
         return Saved(str(about.get("chapter", "")), str(about.get("kind", "")), cells)
-    except BadInputError:
-        raise
-    except OSError as error:
-        raise BadInputError(_("It cannot be read: {reason}", reason=error.strerror)) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         reason = f"{type(error).__name__}: {error}"[:200]
         raise BadInputError(_("It is not a whole .ipynb file ({reason}).", reason=reason)) from None
@@ -47,5 +55,5 @@ def _cell(cell: Any) -> SavedCell:
     shown = (output.get("metadata") or {} for output in cell.get("outputs") or [])
     checks = [each["servinglab_check"] for each in shown if "servinglab_check" in each]
     outcomes = {str(check["exercise"]): str(check["status"]) for check in checks}
-    ran = bool(cell.get("execution_count"))
-    return SavedCell(str(cell.get("id", "")), "".join(cell["source"]), ran, outcomes)
+    count = cell["execution_count"] if isinstance(cell.get("execution_count"), int) else 0
+    return SavedCell(str(cell.get("id", "")), "".join(cell["source"]), count, outcomes)

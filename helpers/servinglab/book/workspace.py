@@ -1,27 +1,51 @@
 """The learner's own copy of the workbook."""
 
+import fcntl
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from servinglab.book import progress
+from servinglab.checks import earned
 from servinglab.errors import BadInputError
 from servinglab.i18n import LANGUAGES, _, speaking
 from servinglab.paths import workbook, write_whole
 
 FORMAT_VERSION = 1
 MANIFEST = ".servinglab.json"
+LOCK = ".servinglab.lock"
+_SOLUTION_LINK = re.compile(r"\[[^][\n]*\]\(solutions/[^)]*\)( · )?".encode())
 
 
-def fill(workspace: Path, source: Path | None = None) -> list[Path]:
+def fill(
+    workspace: Path, source: Path | None = None, *, solutions: bool | None = None
+) -> list[Path]:
     """Add new notebooks and update untouched ones. Returns the edited ones, which are kept.
 
     Where the workbook's edition of an edited one has changed, it is put beside it, once.
+    `solutions` says whether the workspace has them, and `None` keeps its earlier choice.
     """
-    source = source or workbook()
+    (workspace / earned.FOLDER).mkdir(parents=True, exist_ok=True)
+    with (workspace / LOCK).open("a") as lock:
+        # A second command would take the files that the first is writing for the learner's.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        withheld = withholds_solutions(workspace) if solutions is None else not solutions
+        return _fill(workspace, source or workbook(), withheld=withheld)
+
+
+def withholds_solutions(workspace: Path) -> bool:
+    return _read_manifest(workspace, "choices").get("solutions") == "withheld"
+
+
+def solutions_in(workspace: Path) -> list[Path]:
+    return sorted(workspace.glob("labs/*/solutions/*.ipynb"))
+
+
+def _fill(workspace: Path, source: Path, *, withheld: bool) -> list[Path]:
     copied, offered = (_read_manifest(workspace, part) for part in ("copied", "offered"))
 
     def place(name: Path, content: bytes) -> bool:
@@ -39,15 +63,24 @@ def fill(workspace: Path, source: Path | None = None) -> list[Path]:
         name = original.relative_to(source)
         if ".ipynb_checkpoints" in name.parts:
             continue
-        content = _unspoiled(original.read_bytes())
+        linked = _unspoiled(original.read_bytes())
+        if withheld and name.parent.name == "solutions":
+            _take_back(workspace / name, ours={_digest(linked), *copied.values()})
+            offered.pop(str(name), None)
+            continue
+        unlinked = _SOLUTION_LINK.sub(b"", linked)
+        content = unlinked if withheld else linked
         if place(name, content):
             continue
         edited.append(name)
-        if _digest(content) not in (copied.get(str(name)), offered.get(str(name))):
+        # The link to the solutions does not make a new edition.
+        edition = {_digest(linked), _digest(unlinked)}
+        if edition.isdisjoint([copied.get(str(name)), offered.get(str(name))]):
             marks = (".new" if number == 1 else f".new-{number}" for number in count(1))
             next(mark for mark in marks if place(name.with_suffix(f"{mark}.ipynb"), content))
             offered[str(name)] = _digest(content)
-    manifest = {"format": FORMAT_VERSION, "copied": copied, "offered": offered}
+    choices = {"solutions": "withheld"} if withheld else {}
+    manifest = {"format": FORMAT_VERSION, "copied": copied, "offered": offered, "choices": choices}
     write_whole(workspace / MANIFEST, json.dumps(manifest, indent=1))
     for page in workspace.glob("notebooks/*/index.ipynb"):
         if page.relative_to(workspace) not in edited and page.parent.name in LANGUAGES:
@@ -70,6 +103,18 @@ def require_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise BadInputError(_("Cannot write to {folder}.", folder=folder))
+
+
+def _take_back(solution: Path, ours: set[str]) -> None:
+    """Remove its untouched copies, with the checkpoints that JupyterLab made on opening them."""
+    checkpoints = solution.parent / ".ipynb_checkpoints"
+    copies = [solution, *offers_beside(solution), *checkpoints.glob(f"{solution.stem}*.ipynb")]
+    for copy in copies:
+        if copy.is_file() and _digest(copy.read_bytes()) in ours:
+            copy.unlink()
+    for folder in (checkpoints, solution.parent):
+        with suppress(OSError):  # It still holds something.
+            folder.rmdir()
 
 
 def _show_progress_on(page: Path, workspace: Path) -> None:

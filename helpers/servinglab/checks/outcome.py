@@ -7,6 +7,7 @@ from functools import wraps
 from numbers import Real
 from typing import Any, Literal, ParamSpec
 
+from servinglab.checks import earned
 from servinglab.display import card
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
@@ -27,6 +28,8 @@ class Outcome:
             "wrong": ("✗ " + _("Not yet."), "bad"),
             "not_attempted": ("○ " + _("Not attempted."), "idle"),
         }[self.status]
+        if self.status == "passed":
+            earned.note_here(self.exercise)
         result = {"exercise": self.exercise, "status": self.status}
         return card(f"{heading} {self.message}", tone=tone).data, {"servinglab_check": result}
 

@@ -1,133 +1,109 @@
-"""Taking a learner's answers out of their notebook, with the statements that those depend on.
+"""Working out which code a learner's check judged.
 
-Answers are found by the names that a check reads, so cells can be moved, split or added. The
-rest of the notebook, its own copies of the checks included, is never run.
+A notebook's saved outputs and execution counts only choose what to run. The mark always comes
+from running it, so a forged output earns nothing.
 """
 
-import ast
-import symtable
-import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from IPython.core.inputtransformer2 import TransformerManager
+from servinglab.book.saved import SavedCell
+from servinglab.classroom.history import Effects, History
+from servinglab.classroom.inside import ANSWER
+from servinglab.classroom.lab import Exercise, Lab
+from servinglab.classroom.statements import Statement, statements_in
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+MOST_ATTEMPTS = 6
+_MOST_HISTORIES = 50
+
+Attempt = tuple[str, ...]  # statements, of which the last binds ANSWER
 
 
 @dataclass(frozen=True)
-class Statement:
-    code: str  # without comments or layout, so two that mean the same are equal
-    binds: frozenset[str]
-    changes: frozenset[str]  # as `table[key] = 1` and `items.append(1)` do
-    reads: frozenset[str]
-    is_definition: bool
-    is_import: bool
-
-
-def statements_in(source: str) -> list[Statement]:
-    """A cell's top-level statements. Raises `SyntaxError` as running the cell would."""
-    magic, _newline, rest = source.lstrip().partition("\n")
-    if magic.split()[:1] in (["%%time"], ["%%capture"]):
-        source = rest
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(TransformerManager().transform_cell(source))
-            return [_statement(node) for node in tree.body]
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise SyntaxError(str(error)) from None
+class _Step:
+    statement: Statement
+    cell: SavedCell
 
 
 class Answers:
-    """`stubs` are the untouched lab's statements, and `given` the names that our cells bind."""
-
-    def __init__(
-        self, cells: Iterable[str], stubs: Collection[str], given: Collection[str]
-    ) -> None:
-        self._stubs, self._given = stubs, given
-        self._statements: list[Statement] = []
+    def __init__(self, cells: Sequence[SavedCell], lab: Lab) -> None:
+        self._lab, self._cells = lab, cells
+        self._steps: list[_Step] = []
         self._unreadable: dict[str, SyntaxError] = {}
-        for source in cells:
+        for cell in cells:
             try:
-                self._statements += statements_in(source)
+                own = (each for each in statements_in(cell.source) if each.code not in lab.provided)
+                self._steps += [_Step(statement, cell) for statement in own]
             except SyntaxError as error:
-                self._unreadable[source] = error
+                self._unreadable[cell.source] = error
+        self._effects = Effects((step.statement for step in self._steps), lab)
 
-    def attempted(self, name: str) -> bool:
-        theirs = (self._statements[index] for index in self._touching(name))
-        return any(statement.code not in self._stubs for statement in theirs)
+    def attempts(self, exercise: Exercise) -> list[Attempt]:
+        """What to run against the check, the likeliest first. One pass among them is a pass."""
+        seen = list(islice(self._at_checks(exercise), _MOST_HISTORIES))
+        # A pass may be from before a restart, or from before its cells were run again.
+        doubtful = self.shows_pass(exercise) or not seen
+        others = islice(self._after_each_answer(exercise), _MOST_HISTORIES if doubtful else 0)
+        found = [tuple(history.needed_by(answer)) for history, answer in [*seen, *others]]
+        found = list(dict.fromkeys(found))[:MOST_ATTEMPTS]
+        if self.shows_pass(exercise):
+            found += [tuple(history.whole(answer)) for history, answer in seen[:1]]
+        return list(dict.fromkeys(found))
 
-    def syntax_error(self, name: str) -> SyntaxError | None:
-        return next((error for text, error in self._unreadable.items() if name in text), None)
+    def shows_pass(self, exercise: Exercise) -> bool:
+        return any(cell.outcomes.get(exercise.outcome) == "passed" for cell in self._cells)
 
-    def code_for(self, names: Iterable[str]) -> list[str]:
-        """The statements that make these names, each after those that it needs."""
-        order: dict[int, None] = {}
-        seen: set[int] = set()
+    def holds_solution(self, exercise: Exercise) -> bool:
+        return exercise.solution <= {step.statement.code for step in self._steps}
 
-        def visit(index: int) -> None:
-            if index in seen:
-                return
-            seen.add(index)
-            statement = self._statements[index]
-            for name in sorted(statement.reads):
-                makers = self._touching(name)
-                earlier = [other for other in makers if other < index]
-                # A function looks its names up later, when the whole notebook has run.
-                for other in makers if statement.is_definition or not earlier else earlier:
-                    visit(other)
-            order[index] = None
+    def syntax_error(self, exercise: Exercise) -> SyntaxError | None:
+        broken = self._unreadable.items()
+        return next((e for text, e in broken if any(n in text for n in exercise.answers)), None)
 
-        for index in [*self._touching("*"), *(i for name in names for i in self._touching(name))]:
-            visit(index)
-        return [self._statements[index].code for index in order]
-
-    def _touching(self, name: str) -> list[int]:
-        found = [
-            index
-            for index, statement in enumerate(self._statements)
-            if name in statement.binds | statement.changes
-            and (statement.is_import or name not in self._given)
+    def _at_checks(self, exercise: Exercise) -> Iterator[tuple[History, Statement]]:
+        """The state of the kernel at each of the learner's calls of the check."""
+        calls = [
+            (index, step.cell.outcomes.get(exercise.outcome))
+            for index, step in enumerate(self._steps)
+            if exercise.callee in step.statement.first_arguments
         ]
-        own = [index for index in found if self._statements[index].code not in self._stubs]
-        # An answer written in another cell wins over the stub, wherever that was left.
-        rebound = [index for index in own if name in self._statements[index].binds]
-        replaced = any(name not in self._statements[index].reads for index in rebound)
-        return own if replaced else found
+        for index, shown in sorted(reversed(calls), key=lambda call: call[1] != "passed"):
+            step = self._steps[index]
+            argument = step.statement.first_arguments[exercise.callee]
+            orders = [self._by_count(index)] if step.cell.count else []
+            histories = [self._history(order) for order in [*orders, range(index)]]
+            if argument == exercise.argument:
+                histories = [each for each in histories if each.attempts(exercise.answers)]
+            for history in histories[: 1 if shown == "wrong" else None]:
+                yield history, _answer(argument)
+
+    def _after_each_answer(self, exercise: Exercise) -> Iterator[tuple[History, Statement]]:
+        """The state at the notebook's end, and before each time that the answer is replaced."""
+        rebound = [
+            index
+            for index, step in enumerate(self._steps)
+            if step.statement.binds & exercise.answers
+        ]
+        for end in [len(self._steps), *rebound]:
+            if (history := self._history(range(end))).attempts(exercise.answers):
+                yield history, _answer(exercise.argument)
+
+    def _by_count(self, check: int) -> list[int]:
+        """The steps that ran before this one, by their cells' execution counts."""
+        cell = self._steps[check].cell
+        ran = [
+            index
+            for index, step in enumerate(self._steps)
+            if 0 < step.cell.count < cell.count or (step.cell is cell and index < check)
+        ]
+        return sorted(ran, key=lambda index: self._steps[index].cell.count)
+
+    def _history(self, order: Sequence[int]) -> History:
+        rest = sorted(set(range(len(self._steps))) - set(order))
+        before, others = ([self._steps[i].statement for i in part] for part in (order, rest))
+        return History(before, others, self._lab, self._effects)
 
 
-def _statement(node: ast.stmt) -> Statement:
-    code = ast.unparse(node)
-    table = symtable.symtable(code, "<cell>", "exec")
-    binds = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
-    if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
-        binds.add("*")
-    reads = set(_globals_read(table))
-    if isinstance(node, ast.AugAssign):
-        reads |= binds
-    is_definition = isinstance(node, _DEFINITIONS)
-    changes = set() if is_definition else set(_changed(node))
-    is_import = isinstance(node, ast.Import | ast.ImportFrom)
-    return Statement(
-        code, frozenset(binds), frozenset(changes), frozenset(reads), is_definition, is_import
-    )
-
-
-def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global())
-    for inner in table.get_children():
-        yield from _globals_read(inner)
-
-
-def _changed(statement: ast.stmt) -> Iterator[str]:
-    for node in ast.walk(statement):
-        match node:
-            case (
-                ast.Expr(ast.Call(func=ast.Attribute(value=target)))
-                | ast.Attribute(value=target, ctx=ast.Store() | ast.Del())
-                | ast.Subscript(value=target, ctx=ast.Store() | ast.Del())
-            ):
-                while isinstance(target, ast.Attribute | ast.Subscript):
-                    target = target.value
-                if isinstance(target, ast.Name):
-                    yield target.id
+def _answer(argument: str) -> Statement:
+    return statements_in(f"{ANSWER} = ({argument})")[0]

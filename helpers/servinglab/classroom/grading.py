@@ -1,134 +1,132 @@
 """Running a learner's answers between our own lab's start cells and checks."""
 
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from servinglab.book.chapters import Chapter
 from servinglab.book.execute import CELL_TIMEOUT_SECONDS
-from servinglab.book.source import read_cells, with_answers, without_answers
-from servinglab.classroom.answers import Answers, statements_in
+from servinglab.classroom import inside
+from servinglab.classroom.answers import Answers, Attempt
 from servinglab.classroom.kernel import Kernel, KernelLost
+from servinglab.classroom.lab import Exercise, lab_of
 from servinglab.classroom.submissions import Submission
 from servinglab.i18n import _
+
+_WORST_TO_BEST = ("not_attempted", "unreadable", "error", "timeout", "wrong", "passed")
+_INSIDE = f"__import__('importlib').import_module({inside.__name__!r})"
+_RESTORE, _REMEMBER = (f"{_INSIDE}.{name}(globals())" for name in ("restore", "remember"))
 
 
 @dataclass(frozen=True)
 class Mark:
     exercise: str
-    status: str  # passed, wrong, not_attempted, error, timeout or unreadable
+    status: str  # one of _WORST_TO_BEST
     detail: str = ""
+    warning: str = ""  # our_solution or pass_not_repeated
+    judged: bool = True  # False when the file or our own lab failed, and no answer ran
 
 
-@dataclass(frozen=True)
-class Exercise:
-    name: str
-    setup: tuple[str, ...]  # our cells that must have run
-    answers: frozenset[str]  # the names that the learner fills in
-    check: str
-
-
-class Lab:
-    """A chapter's lab, taken apart. The cell `NAME` holds the answer that `NAME-check` judges."""
-
-    def __init__(self, chapter: Chapter) -> None:
-        cells = {cell.id: cell for cell in read_cells(chapter.source / "lab.py") if cell.is_code}
-        self.exercises: list[Exercise] = []
-        self.stubs: set[str] = set()
-        self.given: set[str] = set()
-        setup: dict[str, str] = {}
-        for cell in cells.values():
-            if "check" in cell.tags:
-                name = cell.id.removesuffix("-check")
-                solved = {each.code for each in statements_in(with_answers(cells[name]))}
-                stubs = statements_in(without_answers(cells[name]))
-                self.stubs |= {stub.code for stub in stubs}
-                names = frozenset(
-                    n for stub in stubs if stub.code not in solved for n in stub.binds
-                )
-                self.exercises.append(Exercise(name, tuple(setup.values()), names, cell.text))
-                setup.pop(f"{name}-start", None)  # A drill's server is of no use to the next.
-            elif f"{cell.id}-check" not in cells:
-                setup[cell.id] = cell.text
-                self.given |= {name for each in statements_in(cell.text) for name in each.binds}
-        imports = [each for each in statements_in(cells["imports"].text) if "check" in each.binds]
-        self.import_check = "\n".join(each.code for each in imports)
-
-    def answers_in(self, submission: Submission) -> Answers:
-        return Answers((cell.source for cell in submission.cells), self.stubs, self.given)
-
-
-lab_of = cache(Lab)
+def best_marks(copies: Sequence[Submission], timeout: float) -> list[tuple[Mark, Path]]:
+    """Each exercise's best mark in one person's copies of a lab, with the file that earned it."""
+    graded = [[(mark, copy.path) for mark in grade(copy, timeout)] for copy in copies]
+    graded.sort(key=lambda marks: sum(mark.status == "not_attempted" for mark, _path in marks))
+    return [
+        max(rivals, key=lambda each: (_WORST_TO_BEST.index(each[0].status), not each[0].warning))
+        for rivals in zip(*graded, strict=True)
+    ]
 
 
 def grade(submission: Submission, timeout: float) -> list[Mark]:
     """A mark for each exercise. After a hang or a crash, the rest get a new kernel."""
     if submission.chapter is None:
-        return [Mark("", "unreadable", submission.problem)]
+        return [Mark("", "unreadable", submission.problem, judged=False)]
     lab = lab_of(submission.chapter)
     if submission.problem:
-        return [Mark(each.name, "unreadable", submission.problem) for each in lab.exercises]
-    answers = lab.answers_in(submission)
-    marks = {each.name: mark for each in lab.exercises if (mark := _without_running(each, answers))}
-    while waiting := [each for each in lab.exercises if each.name not in marks]:
-        marks |= {mark.exercise: mark for mark in _in_one_kernel(lab, waiting, answers, timeout)}
-    return [marks[each.name] for each in lab.exercises]
-
-
-def without_untouched_copies(submissions: Sequence[Submission]) -> list[Submission]:
-    """A workspace holds each lab in three languages, and a learner works in one."""
-    groups: dict[object, list[Submission]] = {}
-    for each in submissions:
-        groups.setdefault((each.learner, each.chapter or each.path), []).append(each)
+        names = (exercise.name for exercise in lab.exercises)
+        return [Mark(name, "unreadable", submission.problem, judged=False) for name in names]
+    answers = Answers(submission.cells, lab)
+    marks: dict[str, Mark] = {}
+    waiting = deque((each, attempt) for each in lab.exercises for attempt in answers.attempts(each))
+    while waiting:
+        with Kernel() as kernel:
+            for mark in _until_lost(kernel, waiting, timeout):
+                if mark.status == "passed" or mark.exercise not in marks:
+                    marks[mark.exercise] = mark
+    is_ours = submission.is_solution or all(map(answers.holds_solution, lab.exercises))
     return [
-        each for group in groups.values() for each in list(filter(_touched, group)) or group[:1]
+        _with_warning(marks.get(each.name) or _not_run(each, answers), each, answers, is_ours)
+        for each in lab.exercises
     ]
 
 
-def _touched(submission: Submission) -> bool:
-    if submission.problem or submission.chapter is None:
-        return True
-    lab = lab_of(submission.chapter)
-    answers = lab.answers_in(submission)
-    marks = (_without_running(exercise, answers) for exercise in lab.exercises)
-    return any(mark is None or mark.status != "not_attempted" for mark in marks)
-
-
-def _without_running(exercise: Exercise, answers: Answers) -> Mark | None:
-    if any(map(answers.attempted, exercise.answers)):
-        return None
-    for error in filter(None, map(answers.syntax_error, exercise.answers)):
+def _not_run(exercise: Exercise, answers: Answers) -> Mark:
+    if error := answers.syntax_error(exercise):
         return Mark(exercise.name, "error", f"{type(error).__name__}: {error}")
     return Mark(exercise.name, "not_attempted")
 
 
-def _in_one_kernel(
-    lab: Lab, exercises: Sequence[Exercise], answers: Answers, timeout: float
+def _with_warning(mark: Mark, exercise: Exercise, answers: Answers, is_ours: bool) -> Mark:
+    if is_ours or (exercise.is_long and answers.holds_solution(exercise)):
+        return replace(mark, warning="our_solution")
+    if mark.status != "passed" and answers.shows_pass(exercise):
+        return replace(mark, warning="pass_not_repeated")
+    return mark
+
+
+def _until_lost(
+    kernel: Kernel, waiting: deque[tuple[Exercise, Attempt]], timeout: float
 ) -> Iterator[Mark]:
+    """Takes attempts from `waiting` for as long as this kernel is of use."""
     done: set[str] = set()
-    with Kernel() as kernel:
-        for exercise in exercises:
-            try:
-                for code in (code for code in exercise.setup if code not in done):
-                    if error := kernel.run(code, time.monotonic() + CELL_TIMEOUT_SECONDS).error:
-                        detail = _("The lab itself did not start: {error}", error=error)
-                        yield Mark(exercise.name, "error", detail)
-                        return
-                    done.add(code)
-                yield _judge(kernel, lab, exercise, answers, time.monotonic() + timeout)
-            except KernelLost as loss:
-                if loss.timed_out:
-                    detail = _("No result within {seconds:g} s.", seconds=timeout)
-                    yield Mark(exercise.name, "timeout", detail)
-                else:
-                    yield Mark(exercise.name, "error", _("The kernel died."))
-                return
+    while waiting:
+        exercise, attempt = waiting.popleft()
+        if error := _set_up(kernel, [code for code in exercise.setup if code not in done]):
+            _drop(waiting, exercise)
+            detail = _("The lab itself did not start: {error}", error=error)
+            yield Mark(exercise.name, "error", detail, judged=False)
+            return
+        done.update(exercise.setup)
+        try:
+            mark = _judge(kernel, exercise, attempt, time.monotonic() + timeout)
+        except KernelLost as loss:
+            status = "timeout" if loss.timed_out else "error"
+            yield Mark(exercise.name, status, _describe(loss, timeout))
+            return
+        if mark.status == "passed":
+            _drop(waiting, exercise)
+        yield mark
 
 
-def _judge(kernel: Kernel, lab: Lab, exercise: Exercise, answers: Answers, deadline: float) -> Mark:
-    errors = [kernel.run(code, deadline).error for code in answers.code_for(exercise.answers)]
-    checked = kernel.run(f"{lab.import_check}\n{exercise.check}", deadline)
-    if checked.status == "passed" or (checked.status and not any(errors)):
+def _drop(waiting: deque[tuple[Exercise, Attempt]], exercise: Exercise) -> None:
+    while waiting and waiting[0][0] is exercise:
+        waiting.popleft()
+
+
+def _set_up(kernel: Kernel, cells: Sequence[str]) -> str:
+    """Runs our cells, and returns the first error."""
+    try:
+        for code in [*cells, _REMEMBER]:
+            if error := kernel.run(code, time.monotonic() + CELL_TIMEOUT_SECONDS).error:
+                return error
+    except KernelLost as loss:
+        return _describe(loss, CELL_TIMEOUT_SECONDS)
+    return ""
+
+
+def _judge(kernel: Kernel, exercise: Exercise, attempt: Attempt, deadline: float) -> Mark:
+    errors = [error for code in attempt if (error := kernel.run(code, deadline).error)]
+    checked = kernel.run(f"{_INSIDE}.judge({exercise.check!r}, {inside.ANSWER})", deadline)
+    kernel.run(_RESTORE, time.monotonic() + CELL_TIMEOUT_SECONDS)
+    if checked.status == "passed" or (checked.status and not errors):
         return Mark(exercise.name, checked.status, checked.message)
-    return Mark(exercise.name, "error", next(filter(None, [*errors, checked.error]), ""))
+    if checked.status == "wrong":
+        return Mark(exercise.name, "wrong", f"{checked.message} ({errors[0]})")
+    return Mark(exercise.name, "error", [*errors, checked.error][0])
+
+
+def _describe(loss: KernelLost, timeout: float) -> str:
+    if loss.timed_out:
+        return _("No result within {seconds:g} s.", seconds=timeout)
+    return _("The kernel died.")

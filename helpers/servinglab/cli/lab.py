@@ -23,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--port", metavar="N", type=int, help="default: the first free from 8888")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument(
+        "--solutions",
+        action=argparse.BooleanOptionalAction,
+        help="whether the workspace has the labs' solutions; it remembers the choice",
+    )
 
 
 def validate(arguments: argparse.Namespace) -> None:
@@ -36,13 +41,17 @@ def main(arguments: argparse.Namespace) -> int:
     from servinglab.machine.probes import cpu_dtype
     from servinglab.machine.profiles import profile
 
-    edited = workspace.fill(arguments.workspace)
+    edited = workspace.fill(arguments.workspace, solutions=arguments.solutions)
     print(_("Your notebooks are in {folder}", folder=arguments.workspace), file=sys.stderr)
     if edited:
         print(_("Notebooks kept as you left them: {count}", count=len(edited)), file=sys.stderr)
     for name in edited:
         for offer in workspace.offers_beside(arguments.workspace / name):
             print(_("A newer edition of one of them: {file}", file=offer), file=sys.stderr)
+    if workspace.withholds_solutions(arguments.workspace):
+        print(_("This workspace is set to leave out the solutions."), file=sys.stderr)
+        for kept in workspace.solutions_in(arguments.workspace):
+            print(_("Kept, because it was edited or run: {file}", file=kept), file=sys.stderr)
     if profile().name == "cpu":
         cpu_dtype()  # Measured now, before a browser competes for the cores.
     page = contents_path(arguments.lang)
