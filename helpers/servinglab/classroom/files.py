@@ -61,7 +61,8 @@ def files_in(paths: Sequence[Path]) -> Iterator[File]:
 
 def readable(path: str | Path) -> Path:
     """macOS stores Hangul as separate letters, and a file's name need not be UTF-8."""
-    return Path(unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace")))
+    text = str(path).encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return Path(unicodedata.normalize("NFC", text))
 
 
 class _Walk:
