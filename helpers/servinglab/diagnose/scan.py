@@ -140,7 +140,9 @@ def _proof(rule: Rule, matches: list[re.Match[bytes]], window: Window) -> Proof:
     values: dict[str, str] = {}
     for found in [match, *details]:
         for name in found.groupdict():
-            values.setdefault(name, window.cased[slice(*found.span(name))].decode())
+            # The fix repeats these. Without one of them, a fix that does not need it is used.
+            if name not in values and not window.is_secret(*found.span(name)):
+                values[name] = window.cased[slice(*found.span(name))].decode()
     if rule.compute:
         with suppress(KeyError):  # The log lacks a number, so a fix without it is used.
             values.update(rule.compute(values))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from servinglab.diagnose.cleaning import without_prefixes
 from servinglab.diagnose.quoting import SOURCE_LINE
-from servinglab.diagnose.safety import shown
+from servinglab.diagnose.safety import LEAD_IN, shown
 
 MOST = 5
 _WORDS = (b"rror", b"xception", b"ERROR", b"ailed", b"atal", b"FATAL", b"illed", b"dumped", b'" 50')
@@ -43,20 +43,23 @@ class Suspects:
 
     def __init__(self) -> None:
         self.saw_text = False
-        self._kinds: tuple[dict[str, str], ...] = ({}, {}, {})
+        self._kinds: tuple[dict[str, tuple[str, bytes]], ...] = ({}, {}, {})
 
     def watch(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             self.saw_text = self.saw_text or bool(piece.strip())
             for start, end in sorted(_places(piece)):
-                self._judge(piece[start:end])
+                self._judge(piece[start:end], piece[max(0, start - LEAD_IN) : start])
             yield piece
 
     def lines(self) -> list[str]:
         exceptions, alarms, wrappers = (list(kind.values()) for kind in self._kinds)
-        return [shown(line) for line in (exceptions or alarms + wrappers)[:MOST]]
+        return [
+            shown(line, before=without_prefixes(before).decode(errors="replace"))
+            for line, before in (exceptions or alarms + wrappers)[:MOST]
+        ]
 
-    def _judge(self, raw: bytes) -> None:
+    def _judge(self, raw: bytes, before: bytes) -> None:
         bare = without_prefixes(b"\n" + raw)[1:]
         whole, line = raw.decode(errors="replace"), bare.decode(errors="replace").strip(" \t|")
         if SOURCE_LINE.match(bare) or _HARMLESS.search(line):
@@ -69,7 +72,7 @@ class Suspects:
                 return
         kind = self._kinds[2 if WRAPPER.search(line) else 0 if EXCEPTION.search(line) else 1]
         if line:
-            kind.setdefault(re.sub(r"\d+", "", line), line)
+            kind.setdefault(re.sub(r"\d+", "", line), (line, before))
         if len(kind) > MOST:
             del kind[list(kind)[2]]
 

@@ -2,7 +2,9 @@
 
 import re
 
+from servinglab.diagnose.credentials import hidden
 from servinglab.diagnose.rule import Rank
+from servinglab.diagnose.safety import shown
 from servinglab.diagnose.startup import LONGEST_EVIDENCE, advice, explain, proof_of
 from servinglab.i18n import _
 
@@ -23,7 +25,7 @@ def load_failures(log: str) -> dict[str, str]:
 
 def explain_load(reason: str, problem_in_folder: str) -> str:
     """What is wrong with the model's folder if anything is, then Triton's own words."""
-    evidence = re.split(r"(?:\\n|\n){2}At:", reason)[0].strip()[:LONGEST_EVIDENCE]
+    evidence = hidden(re.split(r"(?:\\n|\n){2}At:", reason)[0].strip())[:LONGEST_EVIDENCE]
     if not problem_in_folder and (proof := proof_of(reason, Rank.ROOT, Rank.GENERAL)):
         return f"{advice(proof)}\n> {evidence}"
     return "\n".join(filter(None, [problem_in_folder, f"> {evidence}"]))
@@ -33,7 +35,7 @@ def explain_start(log: str, status: int) -> str:
     if proof := proof_of(log, Rank.ROOT, Rank.GENERAL):
         return f"{advice(proof)}\n> {proof.evidence}"
     if found := re.search(r"^error: creating server: .*", log, re.MULTILINE):
-        return f"> {found[0][:LONGEST_EVIDENCE]}"
+        return f"> {shown(found[0])}"
     return explain(log.replace(_HARMLESS, ""), status)
 
 
@@ -44,4 +46,4 @@ def backend_crash(log: str) -> str:
     if not found:
         return ""
     headline = _("The process of Triton's Python backend crashed as it started.")
-    return f"{headline}\n> {' '.join(found[0].split())[:LONGEST_EVIDENCE]}"
+    return f"{headline}\n> {shown(' '.join(found[0].split()))}"

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from servinglab.diagnose.credentials import hidden
 from servinglab.diagnose.phrases import squash
-from servinglab.diagnose.safety import shown
+from servinglab.diagnose.safety import LEAD_IN, shown
 
 _MARGIN = 8192  # What a match can see on either side, wherever the log was cut.
 _BLOCK = 512
@@ -62,7 +63,13 @@ class Window:
             else:
                 joined = joined.rstrip() + b" " + line.lstrip()
         around = len(self.text[begin:first].decode(errors="replace"))
-        return shown(joined.decode(errors="replace"), around)
+        lead_in = self.text[max(0, begin - LEAD_IN) : begin].decode(errors="replace")
+        return shown(joined.decode(errors="replace"), around, before=lead_in)
+
+    def is_secret(self, start: int, end: int) -> bool:
+        """Whether a squashed span holds any part of a secret."""
+        near = self.text[max(0, self.place(start) - LEAD_IN) : self.place(end - 1) + LEAD_IN]
+        return self.cased[start:end] not in squash(hidden(near.decode(errors="replace")).encode())
 
     @cached_property
     def _blocks(self) -> list[int]:
