@@ -13,7 +13,10 @@ MISTAKES = {
         ("max_tokens=200", "max_tokens=199", SAME, "prompt-too-long"),
         ("* 18", "* 1", "read only", None),
     ],
-    "shop-chat": [("print(client.completions", "# (", "no request", None)],
+    "shop-chat": [
+        ("print(client.completions", "# (", "no request", None),
+        ('os.environ["MODEL"]', '"smollm"', SAME, "model-not-served"),
+    ],
     "nightly-report": [("X-API-Key", "Authorization", SAME, "unauthorized-key")],
     "help-desk": [("96M", "1G", "budget is fixed", None)],
     "contract-reader": [("131072", "4096", OTHER, None)],

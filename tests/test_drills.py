@@ -5,6 +5,7 @@ Those in the labs go through the same steps in test_labs.py.
 
 import io
 import shutil
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from servinglab import BadInputError, diagnose_log, drills
 from servinglab.book.chapters import all_chapters
 from servinglab.book.source import read_cells, with_answers, without_answers
 from servinglab.display import card
+from servinglab.drills.case import Failed
 from servinglab.drills.cases import BY_CHAPTER, CASES
 from servinglab.drills.drill import HINTS, Drill, _unmet_need, _with_log
 from servinglab.drills.rigs import browser
@@ -119,6 +121,36 @@ def test_hints_come_one_at_a_time_in_the_learners_language(capsys):
             drill.hint()
         texts.add(capsys.readouterr().out)
     assert len(texts) == len(LANGUAGES)
+
+
+NO_MODEL = "openai.NotFoundError: Error code: 404 - The model `{}` does not exist."
+NO_PAGE = "httpx.HTTPStatusError: Client error '404 Not Found' for url 'http://127.0.0.1:8/{}'"
+NO_FIELD = (
+    "422: [{{'type': 'missing', 'loc': ['body', '{}'], 'msg': 'Field required', 'input': {}}}]"
+)
+
+
+@pytest.mark.parametrize(
+    ("logs", "said"),
+    [
+        ([NO_MODEL.format("org/SmolLM2"), NO_MODEL.format("chat")], "same reason"),
+        ([NO_PAGE.format("order"), NO_PAGE.format("shop")], "same reason"),
+        (["{'detail': 'Not Found'}"] * 2, "same reason"),
+        ([NO_FIELD.format("item", {"a": 1}), NO_FIELD.format("item", {"b": 1})], "same reason"),
+        ([NO_FIELD.format("item", {}), NO_FIELD.format("quantity", {})], "another way"),
+        ([NO_MODEL.format("chat"), "NameError: name 'x' is not defined"], "another way"),
+        (["KeyError: 'URL'", "NameError: name 'x' is not defined"], "another way"),
+        ([NO_MODEL.format("a"), "KeyError: 'URL'", NO_MODEL.format("b")], "first failure is back"),
+    ],
+)
+def test_a_failure_is_new_only_if_its_reason_is(logs, said):
+    def fail(config):
+        raise Failed(config)
+
+    drill = Drill(replace(CASES["shop-chat"], broken=logs[0], attempt=fail))
+    drill._break()
+    verdicts = [drill.check(f"edited\n{log}") for log in logs[1:]]
+    assert said in verdicts[-1].message
 
 
 def test_a_log_stays_text():

@@ -27,6 +27,13 @@ LONGEST_CONFIG = 20_000
 HINTS = 3  # where to look, what it means, what to change
 TAIL_LINES, TAIL_CHARACTERS, LONGEST_LINE = 8, 1100, 420
 WHOLE_LOG_CHARACTERS = 40_000
+# One name for many faults, which the log's words tell apart. For any other cause the words differ
+# only in what was tried, as when a second wrong model name gets the same 404.
+_BROAD_CAUSES = {
+    *("bad-flag", "import-error", "resources-unavailable", "replica-failed-to-start"),
+    *("unserializable-object", "config-parse-error", "shape-mismatch", "cors-blocked"),
+    "request-validation-422",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Drill:
         self.log = ""
         self.fixed = False
         self._case = case
+        self._first_log = ""
         self._hints_given = 0
 
     def __repr__(self) -> str:
@@ -113,8 +121,11 @@ class Drill:
 
     def _still_failing(self, log: str) -> Verdict:
         before, self.log = self.log, log
-        if _gist(log) and _gist(log) == _gist(before):
+        reason = _reason(log)
+        if reason == _reason(before):
             return Verdict(self.name, "wrong", lambda: _("It fails for the same reason."), log)
+        if reason == _reason(self._first_log):
+            return Verdict(self.name, "wrong", lambda: _("The first failure is back."), log)
         return Verdict(self.name, "wrong", lambda: _("Now it fails in another way."), log)
 
     def _break(self) -> None:
@@ -127,7 +138,7 @@ class Drill:
         try:
             case.attempt(self.config)
         except Failed as failure:
-            self.log = stage.tidied(failure.log)
+            self.log = self._first_log = stage.tidied(failure.log)
         except Unmet as unmet:
             raise ServerError(unmet.words()) from None
         else:
@@ -160,10 +171,19 @@ def catalogue() -> "pd.DataFrame":
     return pd.DataFrame(rows, columns=["drill", "chapter", "needs"]).set_index("drill")
 
 
-def _gist(log: str) -> str:
-    """The proving line, without the numbers and ids that differ from run to run."""
-    evidence = "".join(finding.evidence for finding in diagnose_log(log).findings[:1])
-    return re.sub(r"\w*\d\w*", "", evidence)[:400]
+def _reason(log: str) -> tuple[str, str]:
+    """The cause, and as much of the log's words as tells one failure from another."""
+    diagnosis = diagnose_log(log)
+    if not diagnosis.findings:
+        return "", _gist("".join((diagnosis.suspects or log.splitlines())[-1:]))
+    cause, evidence = diagnosis.causes[0], diagnosis.findings[0].evidence
+    return cause, _gist(evidence) if cause in _BROAD_CAUSES else ""
+
+
+def _gist(line: str) -> str:
+    """Without the addresses, numbers and ids that differ from one try to the next."""
+    # FastAPI's 422 repeats the request's own body as `input`.
+    return re.sub(r"""\w+://\S+|\w*\d\w*|(?<=['"]input['"]:).*""", "", line)[:400]
 
 
 def _unmet_need(case: Case) -> Need | None:
