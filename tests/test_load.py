@@ -198,6 +198,8 @@ def test_synthetic_prompts_repeat_only_with_a_seed():
         ({"concurrency": 2.5}, "whole number"),
         ({"concurrency": 10_001}, "1 to 10000"),
         ({"rate": math.nan}, "rate"),
+        ({"rate": "5"}, "rate"),
+        ({"arrivals": ["0", "1"]}, "zero or later"),
         ({"arrivals": [0]}, "for each request"),
         ({"arrivals": [0, -1]}, "zero or later"),
         ({"concurrency": 1, "warmup": 3}, "lists of requests"),

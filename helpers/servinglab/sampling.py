@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from servinglab.errors import BadInputError, ServinglabError
@@ -19,6 +19,26 @@ def marked_as_paced(table: "pd.DataFrame") -> "pd.DataFrame":
     marked = table.assign(**{PACED: True})
     marked.attrs[PACED] = True
     return marked
+
+
+class Readings(dict[str, float]):
+    """Values by name. Asking for the total of series that have none says what to ask for."""
+
+    def __missing__(self, name: str) -> float:
+        _refuse_if_split(name, self)
+        raise KeyError(name)
+
+
+def _refuse_if_split(name: str, known: Iterable[str]) -> None:
+    if series := [each for each in known if each.startswith(f"{name}{{")]:
+        raise BadInputError(
+            _(
+                "`{name}` is not added up over its labels, because the sum may mean nothing. "
+                "Ask for one series, such as: {series}",
+                name=name,
+                series=", ".join(series[:6]),
+            )
+        )
 
 
 class Recording:
@@ -55,12 +75,18 @@ class Recording:
 
     def peak(self, name: str) -> float:
         """The highest value that a gauge was seen to have."""
-        return float(self.frame[name].max())
+        return float(self._column(name).max())
 
     def increase(self, name: str) -> float:
         """How much a counter grew."""
-        values = self.frame[name].dropna()
-        return float(values.iloc[-1] - values.iloc[0])
+        latest = self._column(name).dropna().iloc[-1]
+        # A counter with labels is not on the page until it has counted something.
+        return float(latest - self._samples[0.0].get(name, 0))
+
+    def _column(self, name: str) -> "pd.Series[float]":
+        frame = self.frame
+        _refuse_if_split(name, frame.columns)
+        return frame[name]
 
     def _keep_sampling(self) -> None:
         while not self._finished.wait(self._interval):

@@ -106,7 +106,7 @@ def limits(function: Callable[[], Any], cluster: RayCluster, model: str) -> str:
             )
         )
     cluster.run(deployment.bind(engine), name="chat", route_prefix="/chat")
-    target = Endpoint(f"{cluster.url}/chat", model)
+    target = Endpoint(f"{cluster.url}/chat/v1", model)
     story = Request(STORY, 2 * profile().answer_tokens)
     few = run_load(target, [story] * USERS, concurrency=USERS, warmup=[story])
     if not few["ok"].all() or _stats(cluster)["peak_running"] < USERS:

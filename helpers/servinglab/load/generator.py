@@ -5,10 +5,11 @@ import contextvars
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import accumulate
+from numbers import Real
 from typing import Generic
 
 import pandas as pd
@@ -42,6 +43,7 @@ def run_load(
     `rate` requests a second arrive at random (Poisson, from `seed`), however busy the server is.
     `arrivals` gives each request's time in seconds. `warmup` is sent first and not recorded.
     A request that fails, or passes `timeout` seconds, is a row with `ok` false.
+    One of the wrong type raises `BadInputError`, before any is sent.
     After `duration` seconds no more are sent, and those left over get no row.
     """
     run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed, duration)
@@ -88,7 +90,15 @@ class _Run(Generic[RequestT]):
         seed: int,
         duration: float | None,
     ) -> None:
-        if isinstance(requests, str) or not isinstance(warmup, Sequence):
+        if not hasattr(target, "connect"):
+            raise BadInputError(
+                _(
+                    "A load's target is a vLLM server or an endpoint, such as "
+                    "`Endpoint(url, model)` or `server.endpoint(...)`, not {kind}.",
+                    kind=type(target).__name__,
+                )
+            )
+        if not (_is_list(requests) and _is_list(warmup)):
             raise BadInputError(_("`requests` and `warmup` are lists of requests."))
         require_count("len(requests)", len(requests), MOST_REQUESTS)
         if sum(pace is not None for pace in (concurrency, rate, arrivals)) != 1:
@@ -96,17 +106,23 @@ class _Run(Generic[RequestT]):
         if concurrency is not None:
             require_count("concurrency", concurrency, MOST_CONCURRENCY)
         for name, value in (("rate", rate), ("timeout", timeout), ("duration", duration)):
-            if value is not None and not value > 0:
+            if value is not None and not (_is_number(value) and value > 0):
                 raise BadInputError(_("`{name}` must be greater than zero.", name=name))
         if rate is not None:
             arrivals = poisson_arrivals(len(requests), rate, seed)
         if arrivals is not None and (
-            len(arrivals) != len(requests) or not all(0 <= at < math.inf for at in arrivals)
+            not _is_list(arrivals)
+            or len(arrivals) != len(requests)
+            or not all(_is_number(at) and 0 <= at < math.inf for at in arrivals)
         ):
             raise BadInputError(_("`arrivals` needs one time, zero or later, for each request."))
         if arrivals is not None and duration is not None and min(arrivals) > duration:
             raise BadInputError(_("No request arrives within `duration`."))
-        self._target, self._requests, self._warmup = target, list(requests), warmup
+        self._target, self._requests, self._warmup = target, list(requests), list(warmup)
+        if check := getattr(target, "check_request", None):
+            # A load is often one request many times over.
+            for request in {id(each): each for each in self._warmup + self._requests}.values():
+                check(request)
         self._concurrency, self._arrivals, self._timeout = concurrency, arrivals, timeout
         self._timings: dict[int, Timing] = {}
         self._failed = 0
@@ -186,6 +202,16 @@ class _Run(Generic[RequestT]):
             reply.error = f"{type(error).__name__}: {error}"
         self._failed += bool(reply.error)
         self._timings[index] = Timing(getattr(request, "name", ""), due, time.perf_counter(), reply)
+
+
+def _is_list(items: object) -> bool:
+    """A text, a dict or a table would be sent as its characters, keys or column names."""
+    single = isinstance(items, str | bytes | bytearray | Mapping | pd.DataFrame)
+    return isinstance(items, Collection) and not single
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real)
 
 
 def poisson_arrivals(count: int, rate: float, seed: int) -> list[float]:

@@ -1,16 +1,15 @@
 """Posting JSON to any route, for servers that are not language models."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import aiohttp
 
-from servinglab.load.openai_target import checked_url, error_text, open_session
-from servinglab.load.workload import Reply, Send, require_count
+from servinglab.load.openai_target import bearer, checked_url, error_text, open_session
+from servinglab.load.workload import Reply, Send, require_count, require_json
 
 MOST_ATTEMPTS = 20
 FIRST_PAUSE_SECONDS = 0.1
@@ -30,13 +29,26 @@ class JsonEndpoint:
     attempts: int = field(default=1, kw_only=True)
     api_key: str = field(default="", repr=False, kw_only=True)
 
+    @staticmethod
+    def check_request(request: object) -> None:
+        if not isinstance(request, bytes):
+            require_json(request)
+
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send[Any]]:
         checked_url(self.url)
         require_count("attempts", self.attempts, MOST_ATTEMPTS)
-        key = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        async with open_session(self.url, key) as session:
-            yield partial(self._send, session)
+        key = bearer(self.api_key or "")
+        async with (
+            open_session(self.url, key) as shared,
+            open_session(self.url, key, streaming=True) as separate,
+        ):
+
+            async def send(body: Any, reply: Reply) -> None:
+                streams = isinstance(body, Mapping) and body.get("stream") is True
+                await self._send(separate if streams else shared, body, reply)
+
+            yield send
 
     async def _send(self, session: aiohttp.ClientSession, body: Any, reply: Reply) -> None:
         for attempt in range(self.attempts):

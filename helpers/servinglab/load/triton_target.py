@@ -11,7 +11,7 @@ import numpy as np
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.load.openai_target import is_loopback
-from servinglab.load.workload import Reply, Send
+from servinglab.load.workload import Reply, Send, wrong_request
 
 Tensors = Mapping[str, Any]
 PROTOCOLS = ("grpc", "http", "json")
@@ -36,6 +36,11 @@ class TritonEndpoint:
             )
         if not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", self.address):
             raise BadInputError(_("Triton's address looks like 127.0.0.1:8001, with no http://."))
+
+    @staticmethod
+    def check_request(request: object) -> None:
+        if not (isinstance(request, Mapping) and all(map(_is_input, request.items()))):
+            raise wrong_request(request, '{"pixels": array}')
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send[Tensors]]:
@@ -100,6 +105,19 @@ class TritonEndpoint:
             "inputs": infer_inputs(library, request, **options),
             "outputs": [library.InferRequestedOutput(name, **options) for name in outputs],
         }
+
+
+def _is_input(item: tuple[object, object]) -> bool:
+    from tritonclient.utils import np_to_triton_dtype
+
+    name, tensor = item
+    try:
+        array = np.asarray(tensor)
+    except (ValueError, TypeError, RuntimeError):  # Ragged, on a GPU, or with a gradient.
+        return False
+    # NumPy wraps whatever it does not understand as a single object.
+    understood = array.ndim > 0 or array.dtype != object
+    return isinstance(name, str) and understood and np_to_triton_dtype(array.dtype) is not None
 
 
 def infer_inputs(library: Any, tensors: Tensors, **options: bool) -> list[Any]:

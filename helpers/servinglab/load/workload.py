@@ -1,11 +1,13 @@
 """What the load generator sends, and what a target tells it about each reply."""
 
+import json
 import random
+import reprlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
@@ -15,6 +17,7 @@ MOST_SYNTHETIC_TOKENS = 50_000_000
 # Ordinary words in every common vocabulary: past the special tokens, below the smallest size.
 _TOKEN_IDS = range(1_000, 30_000)
 _SIX_DIGITS = range(100_000, 1_000_000)
+_BRIEF = reprlib.Repr(maxlevel=2, maxother=100)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,11 @@ Send = Callable[[RequestT, Reply], Awaitable[None]]
 
 
 class Target(Protocol[Sent]):
-    """Anything that takes load: it opens a connection and gives a function that sends."""
+    """Anything that takes load: it opens a connection and gives a function that sends.
+
+    It may also have `check_request(request)`, which raises `BadInputError` for one that it could
+    not send. Every request is checked before the first one goes.
+    """
 
     def connect(self) -> AbstractAsyncContextManager[Send[Sent]]: ...
 
@@ -88,6 +95,40 @@ def chat_requests(count: int, *, max_tokens: int = 32, seed: int | None = None) 
 
 def random_tokens(count: int, chance: random.Random | None = None) -> list[int]:
     return (chance or random.Random()).choices(_TOKEN_IDS, k=count)
+
+
+def as_json(body: object) -> str:
+    """JSON text, in which NumPy's numbers and arrays are plain ones."""
+    return json.dumps(body, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, range):
+        return list(value)
+    raise TypeError(type(value).__name__)
+
+
+def require_json(body: object) -> None:
+    try:
+        as_json(body)
+    except (TypeError, ValueError) as error:
+        raise BadInputError(
+            _("This request cannot be sent as JSON: {reason}", reason=error)
+        ) from None
+
+
+def wrong_request(request: object, example: str) -> BadInputError:
+    return BadInputError(
+        _(
+            "A request to this target looks like `{example}`, not `{given}`.",
+            example=example,
+            given=_BRIEF.repr(request),
+        )
+    )
 
 
 def require_count(name: str, value: object, most: int) -> None:

@@ -55,7 +55,7 @@ class Server:
         return memory_bytes(self._own().processes())
 
     def metrics(self) -> dict[str, float]:
-        """/metrics as it is now, by the server's own names, summed over labels."""
+        """/metrics as it is now, by the server's own names. Counts are summed over labels."""
         return metrics.totals(self._fetch("/metrics", root=self._metrics_url))
 
     def watch(self, interval: float = 0.2) -> Recording:

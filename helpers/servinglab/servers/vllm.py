@@ -50,7 +50,9 @@ class VllmServer(Server):
         return f"<VllmServer {self.model} at {self.url}{', paced' if self.paced else ''}>"
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | ({PACED: 1.0} if self.paced else {})
+        values = super().metrics()
+        values.update({PACED: 1.0} if self.paced else {})
+        return values
 
     def cache(self) -> Cache:
         settings = metrics.labels(self._fetch("/metrics"), "vllm:cache_config_info")
@@ -61,10 +63,12 @@ class VllmServer(Server):
         body = {"model": self.model, "prompt" if isinstance(prompt, str) else "messages": prompt}
         return int(json.loads(self._fetch("/tokenize", body))["count"])
 
+    check_request = staticmethod(Endpoint.check_request)
+
     def connect(self) -> AbstractAsyncContextManager[Send[Request]]:
         """What makes a server a target for `run_load`."""
         self._fetch("/health")
-        return Endpoint(self.url, self.model, api_key=self.api_key).connect()
+        return Endpoint(f"{self.url}/v1", self.model, api_key=self.api_key).connect()
 
     def _learn_model(self) -> None:
         page = self._fetch("/v1/models")
