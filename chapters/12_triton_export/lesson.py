@@ -14,13 +14,20 @@ Allow 40 minutes. The first run also installs Triton and downloads two models.
 """
 
 # %% picture
+import shlex
 import shutil
-from pathlib import Path
 
 import torch
 from torch import nn
 
-from servinglab import ServinglabError, examples, plots, start_triton, write_config
+from servinglab import (
+    ServinglabError,
+    examples,
+    lesson_repository,
+    plots,
+    start_triton,
+    write_config,
+)
 
 plots.repository_diagram()
 
@@ -89,12 +96,13 @@ call `eval()` first.
 
 ## Export it both ways
 
-Each model has a folder, and each of its versions a numbered folder inside that. We start with
-version 1, and remove any version 2 that an earlier run of this lesson left.
+Each model has a folder, and each of its versions a numbered folder inside that. `lesson_repository`
+gives this lesson a folder of its own, so no model of yours is touched. We start with version 1, and
+remove any version 2 that an earlier run of this lesson left.
 """
 
 # %% folders
-models = Path(REPOSITORY)
+models = lesson_repository(REPOSITORY)
 shutil.rmtree(models / "digits/2", ignore_errors=True)
 for name in ["digits", "digits_pt"]:
     (models / name / "1").mkdir(parents=True, exist_ok=True)
@@ -178,7 +186,7 @@ mode it loads the models that you name, and takes further orders while it runs.
 
 # %% start
 flags = "--model-control-mode explicit --load-model digits --load-model digits_pt"
-server = start_triton(f"tritonserver --model-repository {models} {flags}")
+server = start_triton(f"tritonserver --model-repository {shlex.quote(str(models))} {flags}")
 
 # %% ports-text [markdown]
 """
@@ -473,6 +481,6 @@ server.stop()
 - With `max_batch_size` above 0, `dims` leaves the batch axis out, and every request includes it.
 - In `explicit` mode, models and versions come and go without a restart, but only when you ask.
 
-The repository takes about 300 MB. Delete the folder `models_12` when you have finished looking at
-it. In the lab you take a model through each of these steps yourself.
+The repository takes about 300 MB. You can delete the lesson's folder, normally `models_12`, when you
+have finished looking at it. In the lab you take a model through each of these steps yourself.
 """

@@ -14,7 +14,7 @@ Allow 40 minutes.
 """
 
 # %% picture
-from pathlib import Path
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,9 @@ recommender or a transformer. Its weights are random, which makes no difference 
 """
 
 # %% models
-models = Path(REPOSITORY)
+from servinglab import lesson_repository
+
+models = lesson_repository(REPOSITORY)
 eager = {"wide": examples.mlp([784, 4096, 4096, 4096, 10]), "resnet": examples.image_model()}
 shapes, classes = {"wide": [784], "resnet": [3, 224, 224]}, {"wide": [10], "resnet": [1000]}
 rows = {name: np.random.rand(16, *shape).astype("float32") for name, shape in shapes.items()}
@@ -49,7 +51,8 @@ for name, model in eager.items():
     export_onnx(model, {"x": rows[name]}, models / name / "1/model.onnx")
 
 # %% start
-server = start_triton(f"tritonserver --model-repository {models} --model-control-mode explicit")
+flags = "--model-control-mode explicit"
+server = start_triton(f"tritonserver --model-repository {shlex.quote(str(models))} {flags}")
 
 # %% config-text [markdown]
 """

@@ -14,7 +14,7 @@ Allow 45 minutes.
 """
 
 # %% picture
-from pathlib import Path
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -38,12 +38,15 @@ whatever its length.
 
 
 # %% mean
+from servinglab import lesson_repository
+
+
 class Mean(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x.mean(dim=1, keepdim=True)
 
 
-models = Path(REPOSITORY)
+models = lesson_repository(REPOSITORY)
 export_onnx(
     Mean().eval(), {"x": torch.rand(2, 5)}, models / "mean/1/model.onnx", free_axes={1: "n"}
 )
@@ -56,9 +59,8 @@ output [ { name: "scores", data_type: TYPE_FP32, dims: [ 1 ] } ]
 instance_group [ { count: 1 } ]
 """
 write_config(models / "mean", 'backend: "onnxruntime"' + tensors)
-command = (
-    f"tritonserver --model-repository {models} --model-control-mode explicit --load-model mean"
-)
+flags = "--model-control-mode explicit --load-model mean"
+command = f"tritonserver --model-repository {shlex.quote(str(models))} {flags}"
 server = start_triton(command)
 
 # %% wire-text [markdown]
@@ -126,7 +128,7 @@ method, and ours sleeps for 0.8 s before it averages.
 (models / "slow/1").mkdir(parents=True, exist_ok=True)
 
 # %% slow
-# %%writefile {models}/slow/1/model.py
+# %%writefile "{models}/slow/1/model.py"
 import time
 
 import triton_python_backend_utils as triton

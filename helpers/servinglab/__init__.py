@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from servinglab.memory.plan import plan_memory
     from servinglab.models.config import check_config
     from servinglab.models.export import export_onnx, export_torchscript
-    from servinglab.models.repository import write_config
+    from servinglab.models.repository import lesson_repository, write_config
     from servinglab.paths import deploy_folder
     from servinglab.pretrained import pretrained_repository
     from servinglab.servers.app import start_app
@@ -64,6 +64,7 @@ __all__ = [
     "export_torchscript",
     "ignored_keys",
     "large_model",
+    "lesson_repository",
     "memory_bandwidth",
     "needs_container",
     "needs_gpu",
@@ -121,7 +122,7 @@ _EXPORTS = {
     "memory.plan": ["plan_memory"],
     "models.config": ["check_config"],
     "models.export": ["export_onnx", "export_torchscript"],
-    "models.repository": ["write_config"],
+    "models.repository": ["lesson_repository", "write_config"],
     "paths": ["deploy_folder"],
     "pretrained": ["pretrained_repository"],
     "servers.app": ["start_app"],

@@ -1,5 +1,6 @@
 """The model repository of the application chapters."""
 
+import filecmp
 import os
 from pathlib import Path
 
@@ -38,26 +39,44 @@ _FILES = {
 def pretrained_repository(folder: str | os.PathLike[str], *models: str) -> Path:
     """Put `resnet` and `sentiment`, or the ones named, into a Triton model repository.
 
-    Each is downloaded and exported once. A file that is already in `folder` is left as it is.
+    Each is downloaded and exported once. A file that is already in `folder` is left as it is,
+    and another model of the same name is refused, because added files would change it.
     """
     if unknown := [name for name in models if name not in _FILES]:
         names = ", ".join(_FILES)
         raise BadInputError(
             _("There is no model {name!r}. Choose from: {names}", name=unknown[0], names=names)
         )
+    folder = Path(folder).expanduser()
     for name in models or _FILES:
         kept = home() / "exports" / EDITION / name
         if not all((kept / file).is_file() for file in _FILES[name]):
             with Progress() as progress:
                 progress.update(_("Exporting {name}. This is done only once.", name=name))
                 (_export_resnet if name == "resnet" else _export_sentiment)(kept)
+        _refuse_another_model(folder / name, kept)
         if not Path(folder, name, "config.pbtxt").exists():
             write_config(Path(folder, name), _SERVING + _CONFIGS[name])
         for file in _FILES[name]:
             # Copied and not linked: overwriting a link would spoil every later chapter.
             if not (target := Path(folder, name, file)).exists():
                 save(target, (kept / file).read_bytes())
-    return Path(folder)
+    return folder
+
+
+def _refuse_another_model(folder: Path, kept: Path) -> None:
+    if all((folder / file).exists() for file in ["config.pbtxt", *_FILES[folder.name]]):
+        return  # Nothing will be added.
+    for file in folder.glob("[0-9]*/[!.]*"):
+        ours = kept / file.relative_to(folder)
+        if not (ours.is_file() and filecmp.cmp(file, ours)):
+            raise BadInputError(
+                _(
+                    "{folder} holds another model of that name, and was left as it is. Choose "
+                    "another folder.",
+                    folder=folder,
+                )
+            )
 
 
 def _export_resnet(folder: Path) -> None:

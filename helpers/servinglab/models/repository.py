@@ -2,12 +2,52 @@
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 
+from servinglab.display import card, show
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.models import config
 from servinglab.paths import write_whole
+
+MARK = "LESSON.txt"
+_MARK_TEXT = b"""A lesson made this folder, and replaces the models in it each time it runs.
+Delete this file, and lessons will leave the folder alone.
+"""
+
+
+def lesson_repository(folder: str | os.PathLike[str]) -> Path:
+    """A model repository in which a lesson may replace and delete files.
+
+    That is `folder` if it is new, empty or a lesson's own. A folder that holds anything else is
+    left as it is, and the lesson gets `FOLDER_2` beside it.
+    """
+    wanted = chosen = Path(folder).expanduser()
+    names = (Path(f"{os.path.abspath(wanted)}_{number}") for number in count(2))
+    while not _is_free(chosen):
+        chosen = next(names)
+    save(chosen / MARK, _MARK_TEXT)
+    if chosen != wanted:
+        show(
+            lambda: card(
+                _(
+                    "The folder already holds other files, and they are left as they are. This "
+                    "lesson writes its models here instead:"
+                ),
+                code=str(chosen),
+            )
+        )
+    return chosen
+
+
+def _is_free(folder: Path) -> bool:
+    try:
+        if not os.path.lexists(folder) or not any(folder.iterdir()):
+            return True
+        return (folder / MARK).read_bytes() == _MARK_TEXT
+    except OSError:  # It has no mark, it is not a folder, or it is someone else's.
+        return False
 
 
 def write_config(model_folder: str | os.PathLike[str], text: str) -> None:
