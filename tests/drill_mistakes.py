@@ -32,10 +32,10 @@ MISTAKES = {
         ("input__0", "features", OTHER, "batch-too-large"),
         ("[table]", "[]", "0 of 20", None),
     ],
-    "score-page": [("[]", '["*"]', "any other site", None)],
+    "score-page": [("[]", '["*"]', "stranger.example", None)],
     "order-form": [("data=", "json=", OTHER, "request-validation-422")],
     "account-page": [
-        ('["*"],', '["*"], allow_headers=["*"], allow_credentials=True,', "any", None)
+        ('["*"],', '["*"], allow_headers=["*"], allow_credentials=True,', "from", None)
     ],
 }
 

@@ -1,9 +1,13 @@
 """Checks for lab 22. The first three each load one part, and the last runs the whole desk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import AsyncMock, patch
 
+import numpy as np
 from tritonclient.utils import InferenceServerException
 
 from servinglab.capstone.desk import Design, Desk
@@ -66,9 +70,17 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
         async with desk._sorter.asking(attempted(function)) as tier_of:
             return [attempted(await tier_of(text)) for text in calm["text"]]
 
-    async def without_triton() -> list[Any]:
+    async def told(outcome: Any) -> Any:
+        async def choose(client: Any, inputs: list[Any]) -> Any:
+            with patch.object(client, "infer", AsyncMock(side_effect=repeat(outcome))):
+                return await function(client, inputs)
+
+        async with desk._sorter.asking(choose) as tier_of:
+            return await tier_of(calm["text"].iloc[0])
+
+    async def without_triton(work: Awaitable[Any]) -> Any:
         try:
-            return await tiers()
+            return await work
         except InferenceServerException:
             raise Wrong(HINTS["blackout_lost"]()) from None
 
@@ -76,8 +88,16 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
     right = ["precise" if unhappy else "fast" for unhappy in calm["unhappy"]]
     if (chosen := call(lambda: serve_lab.run(tiers()))) != right:
         raise Wrong(_("You chose {chosen}, and not {right}.", chosen=chosen, right=right))
+    # Real tickets leave the model in no doubt, so closer scores are put in its mouth.
+    for scores, tier in (([0.2, -0.1], "precise"), ([1, 2], "fast"), ([-1, -2], "precise")):
+        reply = SimpleNamespace(as_numpy=lambda _name, row=scores: np.array([row], "float32"))
+        if call(serve_lab.run, told(reply)) != tier:
+            raise Wrong(_("With the scores {scores}, compare one with the other.", scores=scores))
     desk._sorter.unload()
-    spare = call(lambda: serve_lab.run(without_triton()))
+    spare = call(lambda: serve_lab.run(without_triton(tiers())))
+    for status in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+        failure = InferenceServerException("An injected fault.", f"StatusCode.{status}")
+        spare.append(call(serve_lab.run, without_triton(told(failure))))
     if any(tier not in ("fast", "balanced", "precise") for tier in spare):
         raise Wrong(HINTS["blackout_lost"]())
     return _("Every ticket gets a tier, with Triton or without it.")

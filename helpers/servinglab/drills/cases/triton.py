@@ -151,8 +151,8 @@ CASES = [
         name="backfill",
         cause="tensor-name-mismatch",
         ticket=lambda: _(
-            "The backfill job must get all of its 20 rows scored. The server belongs to another "
-            "team, so you can change only the client."
+            "The backfill job must get each of its 20 rows scored once. The server belongs to "
+            "another team, so you can change only the client."
         ),
         hints=lambda: [
             _("Print `client.get_model_config`. A failed check shows what was printed."),

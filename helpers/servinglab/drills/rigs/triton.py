@@ -61,7 +61,7 @@ def client_is_answered(config: str, *, rows: int) -> None:
     addresses = {"TRITON_HTTP": server.http_address, "TRITON_GRPC": server.grpc_address}
     stage.run_script("client.py", config, addresses)
     scored = _rows_scored(server) - before
-    if scored < rows:
+    if scored != rows:
         raise Unmet(lambda: _("Triton scored {count:.0f} of {rows} rows.", count=scored, rows=rows))
 
 

@@ -17,7 +17,8 @@ from servinglab.paths import write_whole
 from servinglab.servers.supervisor import Supervised
 from servinglab.servers.web import WebServer, start_uvicorn
 
-STRANGER = "https://stranger.example"  # only ever a header's value
+# Only ever a header's value. Any site can send `null`, from a sandboxed frame.
+STRANGERS = ("https://stranger.example", "null")
 ANSWERED = "score: 42"
 PAGE = Template("""<!doctype html><title>Scores</title><link rel="icon" href="data:,">
 <body style="font:18px sans-serif"><h3>Scores</h3><p id="result">...</p>
@@ -71,8 +72,9 @@ def page_gets_its_score(config: str, *, logged_in: bool) -> None:
     if ANSWERED not in console:
         served = api.log(r"/score|Error")
         raise Failed("\n".join(["Server:", served, "Browser:" if visit else "Client:", *console]))
-    if _preflight(url, STRANGER, headers).headers.get("access-control-allow-origin"):
-        raise Unmet(lambda: _("The page works, but so would a page on any other site."))
+    for stranger in (*STRANGERS, api.url, f"{origin}.stranger.example"):
+        if _preflight(url, stranger, headers).headers.get("access-control-allow-origin"):
+            raise _let_in(stranger)
 
 
 def order_is_accepted(config: str, *, item: str, quantity: int) -> None:
@@ -82,6 +84,10 @@ def order_is_accepted(config: str, *, item: str, quantity: int) -> None:
     accepted = httpx.get(url, trust_env=False).json()[before:]
     if accepted != [{"item": item, "quantity": quantity}]:
         raise Unmet(lambda: _("The service accepted these orders: {orders}", orders=accepted[:5]))
+
+
+def _let_in(origin: str) -> Unmet:
+    return Unmet(lambda: _("The page works, but so would a page from `{origin}`.", origin=origin))
 
 
 def _helper(name: str, source: str) -> WebServer:
