@@ -1,8 +1,8 @@
 """Works through a lab's solution as a learner would, with other answers before each of ours."""
 
 import ast
-import tomllib
 
+import tomllib
 from nbformat.v4 import new_code_cell
 
 from mistakes import MISTAKES

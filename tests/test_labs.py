@@ -1,7 +1,7 @@
 """Each lab as a learner works through it, under papermill and on its real servers.
 
-Every exercise is checked with the answers in `answers/`, as a stub, with each plausible mistake, and
-then solved.
+Every exercise is checked with the answers in `answers/`, as a stub, with each plausible mistake,
+and then solved.
 """
 
 import pytest

@@ -1,5 +1,7 @@
 """Checks for lab 11."""
 
+import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -50,9 +52,16 @@ def pause(function: Callable[..., float]) -> str:
 
 @exercise
 def post(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
+    stalls: list[float] = []  # how long the event loop was held, each time that it was
+
     async def answered(client: httpx.AsyncClient) -> Any:
+        work = asyncio.ensure_future(awaited(function, client, question()))
+        while not work.done():
+            began = time.monotonic()
+            await asyncio.wait([work], timeout=0.05)
+            stalls.append(time.monotonic() - began)
         try:
-            return await awaited(function, client, question())
+            return work.result()
         except httpx.HTTPStatusError as error:  # `raise_for_status()` hands the response on too.
             return error.response
 
@@ -76,9 +85,12 @@ def post(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) ->
     # A slow machine only lengthens these gaps, so a right answer cannot fail.
     if (calls["seconds"].diff()[1:] < [0.099, 0.199, 0.399]).any():
         raise Wrong(_("The attempts came too close together. Give `pause` each attempt's number."))
+    stalls.clear()
     for status in (429, 503):
         if through(status=status, retry_after=1)[1]["seconds"].max() < 0.99:
             raise Wrong(_("You came back sooner than `Retry-After` allowed."))
+    if sum(stall > 0.99 for stall in stalls) == 2:  # for the whole of both waits
+        raise Wrong(_("While it waits, no other request can run. Use `await asyncio.sleep`."))
     return _("The proxy counted every attempt, and none too many.")
 
 

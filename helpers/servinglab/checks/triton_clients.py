@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -62,8 +63,14 @@ def deadline(function: Callable[[Any, str, list[Any]], Any], server: TritonServe
     import tritonclient.grpc as library
 
     def ask(delay: float, model: str = "sleepy", address: str = server.grpc_address) -> Any:
-        with library.InferenceServerClient(address) as client:
-            return call(function, client, model, infer_inputs(library, seconds(delay)))
+        with (
+            library.InferenceServerClient(address) as client,
+            patch.object(client, "infer", wraps=client.infer) as infer,
+        ):
+            answer = call(function, client, model, infer_inputs(library, seconds(delay)))
+        if infer.call_count > 1:
+            raise Wrong(_("A second call makes the caller wait past the deadline. Call once."))
+        return answer
 
     def answered(delay: float) -> bool:
         """With a few tries, so that a busy machine does not fail a right answer."""

@@ -101,7 +101,7 @@ def describe(config: str, server: TritonServer) -> str:
 @exercise
 def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
     pictures = _pictures(40)
-    right = server.infer("digits", {"pixels": pictures})["scores"].argmax(axis=1)
+    right = [server.infer("digits", {"pixels": row[None]})["scores"].argmax() for row in pictures]
     answers = []
     with http_client(server) as client, server.count_batches("digits") as executed:
         for picture in pictures.astype(float).reshape(-1, 28, 28):
@@ -113,7 +113,7 @@ def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
         raise Wrong(_("The server received no request. The answer has to come from the model."))
     if not all(isinstance(answer, Integral) for answer in answers):
         raise Wrong(_("Return the digit as a whole number: the position of the highest score."))
-    if answers != list(right):
+    if answers != right:
         raise Wrong(_("Those are not the model's digits. Send the pixels unchanged, row by row."))
     return _("Every picture got the model's own answer.")
 
