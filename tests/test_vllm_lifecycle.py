@@ -98,8 +98,10 @@ def test_nothing_is_left_after_interrupting_the_start(notebook):
 def test_running_the_start_cell_again_replaces_the_server_and_stop_leaves_nothing(notebook):
     notebook.run(notebook.start_cell)
     first = psutil.Process(notebook.pid).children(recursive=True)
-    notebook.run(notebook.start_cell)
+    notebook.run("import openai; client = openai.OpenAI(base_url=server.url + '/v1', api_key='x')")
+    notebook.run(notebook.start_cell.replace(f" --port {notebook.port}", ""))
     assert all_gone(first)
+    notebook.run("client.api_key = server.api_key; assert client.models.list().data")
     notebook.run("assert run_load(server, synthetic_requests(1), concurrency=1).ok.all()")
     second = psutil.Process(notebook.pid).children(recursive=True)
     assert any(map(is_engine, second))

@@ -13,7 +13,7 @@ from servinglab.load.workload import MOST_REQUESTS, require_count
 from servinglab.paths import PACKAGE
 from servinglab.servers.handle import Server
 from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised
+from servinglab.servers.supervisor import Supervised, stop_named
 
 
 class FaultProxy(Server):
@@ -65,7 +65,8 @@ class FaultProxy(Server):
 def start_fault_proxy(upstream_url: str, *, name: str = "fault proxy") -> FaultProxy:
     """Start a proxy in front of an OpenAI-compatible server. It has no faults until `inject`."""
     upstream = checked_url(upstream_url)
-    port = Port()
+    stop_named(name)
+    port = Port(server=name)
     command = [sys.executable, "-P", str(PACKAGE / "apps/fault_proxy.py"), str(port.number)]
     process = Supervised(name, [*command, upstream], ports=[port])
     proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process)

@@ -11,21 +11,30 @@ LOOPBACK = "127.0.0.1"
 # one of those can be gone before a slow server has bound it.
 PORTS = range(20_000, 32_000)
 
+_last_numbers: dict[tuple[str, str], int] = {}  # by a server's name and the flag of its port
+
 
 class Port:
     """A claim on a port, from before its server listens until `release`.
 
     vLLM sets SO_REUSEPORT, so two servers given one port would both start and share its traffic.
     The claim is an abstract socket: every user sees it, and it goes when its process does.
+
+    A `server` gets the port that it last had under that name and `flag`, if it is free, so that
+    its clients work again once it is replaced. Stop the earlier server first.
     """
 
-    def __init__(self, wanted: int | None = None, flag: str = "--port") -> None:
-        for _attempt in range(1 if wanted else 50):
+    def __init__(
+        self, wanted: int | None = None, flag: str = "--port", *, server: str = ""
+    ) -> None:
+        for number in [wanted] if wanted else _candidates(server, flag):
+            self.number = number
             self._claim = socket.socket(socket.AF_UNIX)
-            self.number = wanted or secrets.choice(PORTS)
             try:
                 _try_binding(self.number)
                 self._claim.bind(f"\0servinglab-port-{self.number}")
+                if server:
+                    _last_numbers[server, flag] = self.number
                 return
             except OSError as error:
                 self._claim.close()
@@ -55,6 +64,13 @@ def listens(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(1)
         return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def _candidates(server: str, flag: str) -> list[int]:
+    last = [_last_numbers[server, flag]] if (server, flag) in _last_numbers else []
+    drawn = (secrets.choice(PORTS) for _attempt in range(50))
+    taken = set(_last_numbers.values())
+    return last + [number for number in drawn if number not in taken]
 
 
 def _try_binding(number: int) -> None:

@@ -105,7 +105,7 @@ def start_vllm(
     api_key = _key(given.value("--api-key"))
     refuse_overrides(hardware)  # Bad input must not cost the learner the running server.
     stop_named(name)
-    port = Port(wanted_port)
+    port = Port(wanted_port, server=name)
     full = given.completed(hardware, port.number)
     environment = full.environment(hardware)
     began = time.monotonic()

@@ -51,7 +51,7 @@ def start_vllm_container(command: str | Sequence[str], *, timeout: float = 3600)
     wanted_port, api_key = given.wanted_port(), _key(given.value("--api-key"))
     pull_vllm_image()
     stop_named(NAME)
-    port = Port(wanted_port)
+    port = Port(wanted_port, server=NAME)
     container = f"servinglab-vllm-{uuid.uuid4().hex[:12]}"
     model_cache().mkdir(parents=True, exist_ok=True)
     began = time.monotonic()

@@ -85,7 +85,7 @@ def _start(
     host_flag, port_flag = listening
     wanted = given.wanted_port(port_flag)
     stop_named(name)
-    port = Port(wanted, port_flag)
+    port = Port(wanted, port_flag, server=name)
     # What follows `--` belongs to the script.
     end = given.words.index("--") if "--" in given.words else len(given.words)
     ours = [host_flag, LOOPBACK, port_flag, str(port.number)]
