@@ -9,7 +9,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from servinglab import BadInputError, ServerError, run_command
+from servinglab import (
+    BadInputError,
+    ServerError,
+    run_command,
+    start_fault_proxy,
+    start_prometheus,
+    start_ray,
+    start_redis,
+    start_triton,
+)
+from servinglab.paths import home
 from servinglab.servers import processes, registry
 from servinglab.servers.ports import Port
 from servinglab.servers.processes import identify
@@ -17,6 +27,7 @@ from servinglab.servers.supervisor import Supervised, masked
 from support import all_gone, eventually, free_port, servinglab
 
 pytestmark = pytest.mark.usefixtures("private_home")
+REAL_HOME = home()
 
 # Ignores SIGTERM, and leaves a grandchild behind in a session of its own.
 STUBBORN = """
@@ -158,3 +169,40 @@ def test_a_port_is_held_before_anything_listens_on_it():
         Port(held.number)
     held.release()
     Port(held.number).release()
+
+
+def test_a_server_gets_its_last_port_unless_that_is_taken():
+    first = Port(server="kept")
+    first.release()
+    again, other = Port(server="kept"), Port(flag="--other-port", server="kept")
+    assert again.number == first.number != other.number
+    assert Port(server="kept").number != first.number
+
+
+def start_empty_prometheus(folder):
+    (folder / "prometheus.yml").touch()
+    return start_prometheus(["prometheus", "--config.file", folder / "prometheus.yml"])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param(lambda _folder: start_redis(), id="Redis"),
+        pytest.param(lambda _folder: start_fault_proxy("http://127.0.0.1:1"), id="fault proxy"),
+        pytest.param(start_empty_prometheus, id="Prometheus"),
+        pytest.param(
+            lambda folder: start_triton(["tritonserver", "--model-repository", folder]),
+            id="Triton",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(lambda _folder: start_ray(address=""), id="Ray", marks=pytest.mark.slow),
+    ],
+)
+def test_a_replaced_server_keeps_its_addresses(start, tmp_path, monkeypatch):
+    def addresses(server):
+        return [getattr(server, name, None) for name in ("url", "address", "grpc_address")]
+
+    monkeypatch.setenv("SERVINGLAB_HOME", str(REAL_HOME))  # Triton is installed there.
+    first = addresses(start(tmp_path))
+    with start(tmp_path) as second:
+        assert addresses(second) == first

@@ -103,7 +103,7 @@ def start_ollama(
     plan = OllamaPlan(profile().name)
     ensure_tool(plan)
     stop_named(name)
-    port = Port()
+    port = Port(server=name)
     folder = home() / "ollama"
     folder.mkdir(parents=True, exist_ok=True)
     # A setting left in the shell would change what "default" means. Ollama ignores an empty one.

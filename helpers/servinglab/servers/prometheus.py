@@ -116,7 +116,7 @@ def start_prometheus(
         raise BadInputError(_("There is no file {file}.", file=config))
     given.require_loopback("--web.listen-address")
     stop_named(name)
-    port = Port()
+    port = Port(server=name)
     shown = [*given.words, "--web.listen-address", f"{LOOPBACK}:{port.number}"]
     scratch = str(Path(tempfile.gettempdir(), f"servinglab-prometheus-{uuid.uuid4().hex}"))
     storage = [] if given.has("--storage.tsdb.path") else ["--storage.tsdb.path", scratch]

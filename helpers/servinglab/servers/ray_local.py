@@ -50,7 +50,7 @@ class LocalCluster(RayCluster):
     ) -> None:
         began = time.monotonic()
         control, dashboard = (_port(given, flag) for flag in ("--port", "--dashboard-port"))
-        http, *metrics = (Port() for _each in range(3))
+        http, *metrics = (Port(flag=use, server=OWNER) for use in ("http", "autoscaler", "metrics"))
         words = given.completed(
             "head",
             {
@@ -169,4 +169,4 @@ def _started(process: Supervised) -> Callable[[], bool]:
 
 
 def _port(command: StartCommand, flag: str) -> Port:
-    return Port(command.wanted_port(flag), flag)
+    return Port(command.wanted_port(flag), flag, server=OWNER)

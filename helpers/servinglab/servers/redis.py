@@ -5,7 +5,7 @@ from typing import Self
 from servinglab.display import card, show
 from servinglab.i18n import _
 from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised
+from servinglab.servers.supervisor import Supervised, stop_named
 
 
 class RedisServer:
@@ -30,7 +30,8 @@ class RedisServer:
 
 def start_redis(*, name: str = "Redis", quiet: bool = False) -> RedisServer:
     """Start Redis as a cache: 64 MB, the least recently used keys dropped, nothing on disk."""
-    port = Port()
+    stop_named(name)
+    port = Port(server=name)
     command = ["redis-server", "--bind", LOOPBACK, "--port", str(port.number), "--save", ""]
     command += ["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"]
     # Redis would load a dump.rdb from the notebook's folder, and it refuses an unknown locale.

@@ -164,7 +164,7 @@ def start_triton(
     with ExitStack() as on_failure:
         ports = {}
         for service, wanted in given.wanted_ports.items():
-            ports[service] = Port(wanted, f"--{service}-port")
+            ports[service] = Port(wanted, f"--{service}-port", server=name)
             on_failure.callback(ports[service].release)
         numbers = {service: port.number for service, port in ports.items()}
         launch = prepare(numbers)
