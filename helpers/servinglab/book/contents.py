@@ -38,8 +38,8 @@ def contents(language: str, lessons: Mapping[Chapter, Any]) -> Any:
             ),
             _(
                 "**Nothing is left running.** A server ends when you stop it, interrupt a cell or "
-                "restart the kernel. Closing a tab leaves its kernel alive; `./servinglab stop` in "
-                "a terminal ends every server."
+                "restart the kernel. Closing a tab leaves its kernel alive. To end every server "
+                "of your notebooks, choose **File > New > Terminal** and run `servinglab stop`."
             ),
             _(
                 "**Your work is kept.** These notebooks are your own copies, and one that you have "

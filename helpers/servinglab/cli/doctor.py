@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 from dataclasses import asdict, replace
 
 from servinglab.environment import preflight
@@ -39,12 +40,15 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _examine(chosen: Profile) -> list[Finding]:
+    # JupyterLab's terminal and an installed wheel have it on the PATH, and have no `./servinglab`.
+    program = "servinglab" if shutil.which("servinglab") else "./servinglab"
     plan = Plan(chosen)
     pending = plan.pending()
     environment = Finding("environment", "ok", _("Installed in {folder}", folder=plan.prefix))
     if pending:
         detail = _("Still to do: {steps}", steps="; ".join(step.title for step in pending))
-        environment = Finding("environment", "note", detail, _("`./servinglab lab` does this."))
+        fix = _("`{program} lab` does this.", program=program)
+        environment = Finding("environment", "note", detail, fix)
     findings = [
         preflight.check_platform(chosen.name),
         preflight.check_memory(),
@@ -59,7 +63,8 @@ def _examine(chosen: Profile) -> list[Finding]:
         findings.append(preflight.check_model_hub(chosen.model))
     if names := [record.name for record in registry.running()]:
         detail = _("Running now: {names}", names=", ".join(names))
-        findings.append(Finding("servers", "note", detail, _("`./servinglab stop` ends them.")))
+        fix = _("`{program} stop` ends them.", program=program)
+        findings.append(Finding("servers", "note", detail, fix))
     return findings
 
 
