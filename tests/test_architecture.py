@@ -20,7 +20,7 @@ LAYERS = [
     {"plots"},
     {"servers", "pretrained"},
     {"load", "memory", "diagnose", "environment", "models", "examples"},
-    {"machine"},
+    {"machine", "recovery"},
     {"display", "sampling"},
     {"errors", "i18n", "paths"},
     {"apps"},  # Copied out of the package, so it imports nothing of ours.

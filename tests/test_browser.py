@@ -1,8 +1,10 @@
-"""JupyterLab as a learner meets it: chapter 02 and its lab in each language, and a terminal."""
+"""JupyterLab as a learner meets it: chapter 02 in each language, a terminal, and recovery."""
 
 import re
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell
 from playwright.sync_api import expect
 
 from browser import (
@@ -16,6 +18,7 @@ from browser import (
 )
 from servinglab.book.chapters import select
 from servinglab.book.execute import load
+from servinglab.book.render import assemble
 from servinglab.checks import paged_attention
 from servinglab.i18n import LANGUAGES, _, speaking
 from support import eventually
@@ -93,6 +96,72 @@ def test_the_lessons_commands_run_in_a_terminal(page, tmp_path):
             page.locator('.jp-LauncherCard[title*="terminal"]').click()
         opened.value.wait_for_event("framereceived")
         page.locator(".xterm-screen").click()
-        page.keyboard.type("servinglab plan --help > out 2>&1; mv out help\n")
+        page.keyboard.type("(servinglab plan --help && servinglab stop) > out 2>&1; mv out help\n")
         assert eventually(lambda: any(workspace.rglob("help")), 60)
-    assert "--max-model-len" in next(workspace.rglob("help")).read_text()
+    printed = next(workspace.rglob("help")).read_text()
+    assert "--max-model-len" in printed
+    assert printed.endswith("No server is running.\n")
+
+
+@pytest.mark.parametrize("language", ["ko"], indirect=True)
+def test_a_learner_recovers_from_a_skipped_cell_an_interruption_a_restart_and_a_reload(
+    language, page, tmp_path
+):
+    codes = {
+        "ready": "1 + 1",
+        "imports": "import redis\nfrom servinglab import run_command, start_redis",
+        "start": "server = start_redis()",
+        "client": "client = redis.from_url(server.url)",
+        "wait": "run_command('sleep 600')",
+        "use": "print('answers', client.ping())",
+    }
+    cells = [new_markdown_cell("# Cache"), *(new_code_cell(c, id=n) for n, c in codes.items())]
+    path = tmp_path / "work/labs/ko/99_cache.ipynb"
+    path.parent.mkdir(parents=True)
+    nbformat.write(notebook := assemble(cells, {"language": language}), path)
+
+    def cell(name):
+        return panel_of(page, path.name).locator(".jp-CodeCell").nth(list(codes).index(name))
+
+    def run(*names):
+        for name in names:
+            expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
+            cell(name).locator(".jp-InputPrompt").click()
+            page.keyboard.press("Control+Enter")
+        return cell(names[-1]).locator(".jp-OutputArea")
+
+    with jupyterlab(tmp_path / "work", language) as address:
+        page.goto(address.replace("/?", f"/lab/tree/labs/ko/{path.name}?"))
+        run_cells_before("ready", panel_of(page, path.name), notebook)
+        label = page.locator(".lm-TabBar-tabLabel", has_text=path.name)
+        assert _("Lab") in label.evaluate("tab => getComputedStyle(tab, '::before').content")
+
+        missing = _(
+            "`{name}` comes from a cell that has not run, or did not finish.", name="start_redis"
+        )
+        expect(run("start")).to_contain_text(missing)
+        photograph(page, "skipped")
+        expect(run("imports", "start", "client", "wait").locator("progress")).to_be_visible()
+        page.keyboard.type("ii")
+        stopped = _("The cell was interrupted, which stopped {names}.", names="Redis")
+        expect(cell("wait")).to_contain_text(stopped)
+        expect(run("use")).to_contain_text(_("{name} is not running.", name="Redis"))
+        photograph(page, "interrupted")
+        expect(run("start", "use")).to_contain_text("answers True")
+
+        expect(run("wait").locator("progress")).to_be_visible()
+        page.keyboard.type("00")
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+        expect(cell("wait").locator("progress")).to_be_hidden()
+        expect(run("use")).to_contain_text("client = redis.from_url(server.url)")
+        photograph(page, "restarted")
+
+        expect(run("imports", "start", "client", "use")).to_contain_text("answers True")
+        expect(run("wait").locator("progress")).to_be_visible()
+        page.keyboard.press("Control+s")
+        assert eventually(lambda: "answers True" in path.read_text(), 30)
+        page.on("dialog", lambda leaving: leaving.accept())
+        page.reload()
+        expect(cell("wait").locator(".jp-OutputArea")).to_contain_text("노트북을 저장할 때")
+        expect(page.locator(".jp-OutputArea progress")).to_have_count(0)
+        photograph(page, "reloaded")

@@ -15,6 +15,8 @@ from servinglab.i18n import LANGUAGES, speaking
 
 # While this is set, each output carries all languages, so one run of a lesson serves all three.
 ALL_LANGUAGES = "SERVINGLAB_ALL_LANGUAGES"
+# The metadata key of an output that means nothing once its cell has ended.
+PROGRESS_MARK = "servinglab_progress"
 
 _COLOURS = {"info": "#0072b2", "good": "#009e73", "bad": "#d55e00", "idle": "#888888"}
 
@@ -97,6 +99,7 @@ class Progress:
         if self._in_notebook:
             value = "" if fraction is None else f' value="{fraction:.3f}"'
             bar = f"<progress{value}></progress> {html.escape(text)}"
+            bar = f'<span class="servinglab-progress">{bar}</span>'
             self._publish({"text/html": bar, "text/plain": text})
         elif self._in_terminal:
             print(f"\r\x1b[K{text[:78]}", end="", file=sys.stderr, flush=True)
@@ -107,7 +110,7 @@ class Progress:
             self._publish(output.data)
 
     def _publish(self, data: dict[str, str]) -> None:
-        output = Output(data, {"servinglab_progress": True})
+        output = Output(data, {PROGRESS_MARK: True})
         if self._handle is None:
             self._handle = _display(output, display_id=True)
         else:

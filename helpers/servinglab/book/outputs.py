@@ -12,6 +12,7 @@ import nbformat
 
 from servinglab.book.chapters import Chapter
 from servinglab.book.source import fingerprint
+from servinglab.display import PROGRESS_MARK
 from servinglab.i18n import LANGUAGES, catalogue
 from servinglab.paths import home, model_cache, workbook
 
@@ -75,7 +76,7 @@ def _publishable(outputs: list[Any], language: str, used: set[str]) -> list[Any]
     kept: list[Any] = []
     for output in copy.deepcopy(outputs):
         metadata = output.get("metadata", {})
-        if metadata.get("servinglab_progress"):
+        if metadata.get(PROGRESS_MARK):
             continue
         if versions := metadata.get("servinglab_versions"):
             version = versions[language]

@@ -84,8 +84,7 @@ class Server:
 
     def _fetch(self, path: str, body: object = None, *, root: str = "", timeout: float = 15) -> str:
         if self._process and not self._process.running:
-            stopped = _("The server is not running. Run its start cell again.")
-            raise ServerError(f"{stopped}\n{self._process.log_path}")
+            raise self._process.not_running()
         url = (root or self.url) + path
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(url, data, {"Content-Type": "application/json"})

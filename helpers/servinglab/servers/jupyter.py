@@ -6,14 +6,32 @@ import shlex
 import sys
 from pathlib import Path
 
+from servinglab.i18n import LANGUAGES, _, speaking
 from servinglab.paths import home, write_whole
 from servinglab.servers.ports import LOOPBACK
 
 _LOCALES = {"en": "en", "ko": "ko_KR", "id": "id_ID"}
-# JupyterLab wraps long lines of output in the middle of a word.
-_STYLE = ".jp-OutputArea .jp-OutputArea-output pre { word-break: normal }\n"
+_STYLE = """
+/* JupyterLab wraps long lines of output in the middle of a word. */
+.jp-OutputArea .jp-OutputArea-output pre { word-break: normal }
+/* A restart leaves a progress bar behind. A live one is drawn anew before this delay is over. */
+.jp-NotebookPanel:has(.jp-Notebook-ExecutionIndicator[data-status="idle"]) .servinglab-progress {
+  animation: servinglab-hide 0s 2s forwards
+}
+@keyframes servinglab-hide { to { visibility: hidden } }
+"""
 # A terminal opens in the workspace, where there is no `./servinglab`.
 _LAUNCHER = '#!/bin/sh\nexec "$SERVINGLAB_PREFIX/bin/python" -P -m servinglab "$@"\n'
+# Python's own kernel, with our advice loaded before the first cell. Jupyter fills in its `python`.
+_KERNEL = {
+    "argv": [
+        *("python", "-m", "ipykernel_launcher", "-f", "{connection_file}"),
+        "--IPKernelApp.extra_extensions=servinglab.recovery",
+    ],
+    "display_name": "Python 3 (ipykernel)",
+    "language": "python",
+    "metadata": {"debugger": True},
+}
 
 
 def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> list[str]:
@@ -26,6 +44,7 @@ def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> 
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
+        "--ContentsManager.pre_save_hook=servinglab.recovery.saving.without_progress",
         "--ServerApp.use_redirect_file=False",  # A Windows browser cannot open a file in WSL2.
         # Unless it is named, the shell may start as a login shell, which resets PATH.
         f"--ServerApp.terminado_settings=shell_command={shell}",
@@ -48,14 +67,36 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         if not path.exists():
             write_whole(path, json.dumps(values))
-    if not (style := folder / "config/custom/custom.css").exists():
-        write_whole(style, _STYLE)
+    write_whole(folder / "config/custom/custom.css", _STYLE + _tab_titles())
+    write_whole(folder / "data/kernels/python3/kernel.json", json.dumps(_KERNEL))
     if not os.access(launcher := folder / "bin/servinglab", os.X_OK):
         write_whole(launcher, _LAUNCHER)
         launcher.chmod(0o755)
+    data = filter(None, [str(folder / "data"), os.environ.get("JUPYTER_PATH")])
     return {
         "PATH": f"{launcher.parent}{os.pathsep}{os.environ['PATH']}",
         "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_PATH": os.pathsep.join(data),
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
         "JUPYTERLAB_WORKSPACES_DIR": str(workspace / ".open-tabs" / language),
     }
+
+
+def _tab_titles() -> str:
+    """A lesson, its lab and its solution share a file name, so each tab gets a word in front.
+
+    A tab's tooltip holds its path. JupyterLab would rename the file if the label itself changed.
+    """
+    rules = []
+    for code in LANGUAGES:
+        with speaking(code):
+            words = {
+                f"notebooks/{code}": _("Lesson"),
+                f"labs/{code}": _("Lab"),
+                f"labs/{code}/solutions": _("Solutions"),
+            }
+        for folder, word in words.items():
+            chapters = ", ".join(f'[title*="{folder}/{digit}"]' for digit in range(10))
+            label = f".lm-TabBar-tab:is({chapters}) .lm-TabBar-tabLabel::before"
+            rules.append(f'{label} {{ content: "{word} "; font-weight: bold }}\n')
+    return "".join(rules)

@@ -10,19 +10,18 @@ import subprocess
 import sys
 import time
 import uuid
-from asyncio import CancelledError
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from servinglab.diagnose import startup
 from servinglab.diagnose.startup import readable
-from servinglab.display import Progress, card, kernel_shell, show
+from servinglab.display import Progress, kernel_shell
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, home
+from servinglab.recovery.guide import guide_of
 from servinglab.servers import registry
 from servinglab.servers.ports import Port
 from servinglab.servers.processes import Process, descendants, identify
@@ -75,6 +74,8 @@ class Supervised:
                 start_new_session=True,  # Jupyter signals the kernel's whole process group.
             )
         _owned[name] = self
+        shell, numbers = kernel_shell(), [port.number for port in ports]
+        self._start = shell and guide_of(shell).note_start(name, numbers, lambda: self.running)
 
     @property
     def running(self) -> bool:
@@ -119,6 +120,12 @@ class Supervised:
         status = self._guardian.returncode
         headline = _("{name} ended with exit code {status}.", name=self.name, status=status)
         return self._error(headline, self._explain(self._log_tail(LOG_TAIL_BYTES), status))
+
+    def not_running(self) -> ServerError:
+        """The error for using it after it has ended. In a notebook, it names the start cell."""
+        advice = _("The server is not running. Run its start cell again.")
+        where = _("Log: {log}", log=self.log_path)
+        return ServerError(f"{self._start.advice() if self._start else advice}\n{where}")
 
     def kill(self) -> None:
         """End every process with no warning, as a power cut would."""
@@ -234,11 +241,10 @@ def _install_hooks() -> None:
     atexit.register(stop_owned)
     os.register_at_fork(after_in_child=_owned.clear)
     if shell := kernel_shell():
-        shell.events.register("post_run_cell", _stop_if_interrupted)
+        guide_of(shell).stop_servers = _stop_after_interruption
 
 
-def _stop_if_interrupted(result: Any) -> None:
-    error = getattr(result, "error_in_exec", None)
-    if isinstance(error, KeyboardInterrupt | CancelledError) and (names := stop_owned()):
-        text = _("Interrupted, so {name} was stopped. Run its start cell again.", name=names[0])
-        show(lambda: card(text, tone="idle"))
+def _stop_after_interruption() -> None:
+    while _owned:
+        with suppress(KeyboardInterrupt):  # A learner who sees no effect interrupts again.
+            stop_owned()
