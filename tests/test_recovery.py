@@ -9,6 +9,7 @@ import sys
 import nbformat
 import papermill
 import pytest
+from jupyter_client.kernelspec import get_kernel_spec
 from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
@@ -106,6 +107,12 @@ def after_a_stop(tmp_path_factory):
     assert opened.run("new", "url = server.url; server.stop()") == ""
     yield opened
     opened.close()
+
+
+def test_our_kernel_can_still_be_encrypted():
+    spec = get_kernel_spec("python3")
+    assert spec.argv[-1].endswith("servinglab.recovery")
+    assert "curve" in spec.metadata["supported_encryption"]
 
 
 def test_a_new_kernel_names_the_cell_that_was_skipped(learner):

@@ -22,16 +22,6 @@ _STYLE = """
 """
 # A terminal opens in the workspace, where there is no `./servinglab`.
 _LAUNCHER = '#!/bin/sh\nexec "$SERVINGLAB_PREFIX/bin/python" -P -m servinglab "$@"\n'
-# Python's own kernel, with our advice loaded before the first cell. Jupyter fills in its `python`.
-_KERNEL = {
-    "argv": [
-        *("python", "-m", "ipykernel_launcher", "-f", "{connection_file}"),
-        "--IPKernelApp.extra_extensions=servinglab.recovery",
-    ],
-    "display_name": "Python 3 (ipykernel)",
-    "language": "python",
-    "metadata": {"debugger": True},
-}
 
 
 def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> list[str]:
@@ -68,7 +58,7 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
         if not path.exists():
             write_whole(path, json.dumps(values))
     write_whole(folder / "config/custom/custom.css", _STYLE + _tab_titles())
-    write_whole(folder / "data/kernels/python3/kernel.json", json.dumps(_KERNEL))
+    write_whole(folder / "data/kernels/python3/kernel.json", _kernel_spec())
     if not os.access(launcher := folder / "bin/servinglab", os.X_OK):
         write_whole(launcher, _LAUNCHER)
         launcher.chmod(0o755)
@@ -80,6 +70,15 @@ def prepare_settings(workspace: Path, language: str) -> dict[str, str]:
         "JUPYTERLAB_SETTINGS_DIR": str(settings),
         "JUPYTERLAB_WORKSPACES_DIR": str(workspace / ".open-tabs" / language),
     }
+
+
+def _kernel_spec() -> str:
+    """Python's own kernel, with our advice loaded before the first cell."""
+    from ipykernel.kernelspec import get_kernel_dict
+
+    spec = get_kernel_dict(["--IPKernelApp.extra_extensions=servinglab.recovery"])
+    spec["argv"][0] = "python"  # Jupyter puts its own there, so both profiles can share the file.
+    return json.dumps(spec)
 
 
 def _tab_titles() -> str:
