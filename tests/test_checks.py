@@ -7,7 +7,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from servinglab.checks import paged_attention, start_here
+from servinglab import ServerError, start_fault_proxy
+from servinglab.checks import paged_attention, start_here, triton_clients
 from servinglab.checks.observe import Usage
 from servinglab.checks.outcome import agrees, number
 from servinglab.checks.own_traffic import Exchange
@@ -70,3 +71,10 @@ def test_on_a_class_server_rounding_is_not_the_learners_fault(greedy, status, mo
 
     monkeypatch.setattr(start_here, "counted", counted)
     assert start_here.ask_repeatably(str, None).status == status
+
+
+def test_a_server_that_has_ended_is_an_error_and_not_a_wrong_answer():
+    with start_fault_proxy("http://127.0.0.1:1") as ended:
+        pass
+    with pytest.raises(ServerError, match="not running"):
+        triton_clients.json_body(lambda seconds: 1 / 0, ended)

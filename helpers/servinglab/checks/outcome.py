@@ -13,6 +13,7 @@ from servinglab.checks import earned
 from servinglab.display import card
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
+from servinglab.servers.handle import Server
 
 Arguments = ParamSpec("Arguments")
 Status = Literal["passed", "wrong", "not_attempted"]
@@ -51,6 +52,8 @@ def exercise(check: Callable[Arguments, str]) -> Callable[Arguments, Outcome]:
 
     @wraps(check)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+        for server in (each for each in args if isinstance(each, Server)):
+            server._require_running()  # A server that has ended is not the learner's mistake.
         try:
             return Outcome(name, "passed", check(*args, **kwargs))
         except Wrong as mistake:

@@ -74,6 +74,10 @@ class Server:
             raise ServerError(_("Only a server that this notebook started can be inspected."))
         return self._process
 
+    def _require_running(self) -> None:
+        if self._process and not self._process.running:
+            raise self._process.not_running()
+
     def _refusal(self, status: int, body: str) -> str:
         """What an HTTP error means, if this kind of server can say."""
         try:
@@ -83,8 +87,7 @@ class Server:
         return error if isinstance(error, str) else ""
 
     def _fetch(self, path: str, body: object = None, *, root: str = "", timeout: float = 15) -> str:
-        if self._process and not self._process.running:
-            raise self._process.not_running()
+        self._require_running()
         url = (root or self.url) + path
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
