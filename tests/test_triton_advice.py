@@ -33,7 +33,7 @@ def bench(tmp_path_factory):
 @pytest.fixture
 def client(bench):
     with triton.InferenceServerClient(bench.server.grpc_address) as opened:
-        yield opened
+        yield bench.server.authorize(opened)
 
 
 def delay(microseconds, more=""):

@@ -142,6 +142,13 @@ def test_the_container_mounts_the_repository_and_is_published_on_loopback(launch
     assert launch.cleanup == ["docker", "rm", "--force", *values("--name")]
 
 
+def test_the_containers_keys_are_passed_by_name(launch):
+    assert len(launch.env) == 2
+    for variable, restriction in launch.env.items():
+        assert launch.command.count(variable) == 2  # for Docker, and for the launcher inside
+        assert restriction.partition("=")[2] not in " ".join(launch.command)
+
+
 CARDS = """0, GPU-aa, NVIDIA L4, 580.82.07, 23034, 412, 17, 8.9
 1, GPU-bb, NVIDIA GeForce RTX 5090, 580.82.07, 32607, 0, 0, 12.0
 2, GPU-cc, NVIDIA B200, 580.82.07, 183359, 0, 0, 10.0

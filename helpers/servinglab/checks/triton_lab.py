@@ -79,7 +79,7 @@ def deploy_answer(server: TritonServer, model: str, answer: Any, given: str = ""
 def http_client(server: TritonServer) -> Any:
     import tritonclient.http
 
-    return tritonclient.http.InferenceServerClient(server.http_address)
+    return server.authorize(tritonclient.http.InferenceServerClient(server.http_address))
 
 
 def listed(formed: Counter[int]) -> list[int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 from servinglab.diagnose.triton import backend_crash, explain_load, explain_start, load_failures
@@ -19,13 +19,16 @@ from servinglab.load.triton_target import TritonEndpoint, infer_inputs
 from servinglab.machine.docker import triton_in_container
 from servinglab.models import agreement, config
 from servinglab.models.repository import problem_in
+from servinglab.servers import triton_access
 from servinglab.servers.handle import Server
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
 from servinglab.servers.triton_command import TritonCommand, require_model_name
+from servinglab.servers.triton_private import NOT_HIDDEN
 from servinglab.servers.triton_tools import pull_image
 
 MODEL_SECONDS = 600  # to load, to unload, or to answer
+Client = TypeVar("Client")
 
 
 class TritonServer(Server):
@@ -37,13 +40,27 @@ class TritonServer(Server):
         self.http_address = f"{LOOPBACK}:{ports['http']}"
         self.grpc_address = f"{LOOPBACK}:{ports['grpc']}"
         self.metrics_address = f"{LOOPBACK}:{ports['metrics']}"
-        super().__init__(f"http://{self.http_address}", process)
+        super().__init__(f"http://{self.http_address}", process, triton_access.headers(ports))
         self.in_container = triton_in_container()
         self._metrics_url = f"http://{self.metrics_address}"
         self._repositories = list(repositories)
 
     def __repr__(self) -> str:
         return f"<TritonServer at {self.url}>"
+
+    @property
+    def control_headers(self) -> dict[str, str]:
+        """The keys to the model repository, shared memory, trace and logging, as headers."""
+        return dict(self._headers)
+
+    def authorize(self, client: Client) -> Client:
+        """Have a `tritonclient` client send `control_headers` with every call, and return it."""
+
+        def add_keys(request: Any) -> None:
+            request.headers = {**self._headers, **request.headers}
+
+        cast(Any, client).register_plugin(add_keys)
+        return client
 
     def load(self, model: str) -> None:
         """Load or reload a model. Unlike Triton's own reply, a failure here names its cause."""
@@ -151,8 +168,8 @@ def start_triton(
     """Run a `tritonserver` command and wait until it answers.
 
     It runs in NVIDIA's container where Docker can use a GPU, and otherwise from NVIDIA's wheel,
-    which is installed on first use. Loopback addresses and free ports are added, and the whole
-    command is shown. A server of the same `name` is stopped first.
+    which is installed on first use. Loopback addresses, free ports and keys to its control APIs
+    are added, and the whole command is shown. A server of the same `name` is stopped first.
     """
     given = TritonCommand(split_command(command))
     if triton_in_container():
@@ -182,6 +199,8 @@ def start_triton(
         process.wait_until(server._started, timeout=timeout)
         version = json.loads(server._fetch("/v2"))["version"]
         on_failure.pop_all()
+    if NOT_HIDDEN in process.log():
+        show(lambda: _unhidden_card(server.log(NOT_HIDDEN)))
     if not quiet:
         show(lambda: _ready_card(version, server.in_container, process.command))
     return server
@@ -201,6 +220,11 @@ def _ready_card(version: str, in_container: bool, command: str) -> Output:
             version=version,
         )
     return card(text, tone="good", code=command)
+
+
+def _unhidden_card(evidence: str) -> Output:
+    text = _("This system cannot hide Triton from its other users. Send it nothing private.")
+    return card(text, tone="bad", code=evidence)
 
 
 def _explain_exit(repositories: Sequence[Path], log: str, status: int) -> str:

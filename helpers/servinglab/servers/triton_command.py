@@ -7,7 +7,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from servinglab.environment.triton import TritonPlan
@@ -16,6 +16,7 @@ from servinglab.i18n import _
 from servinglab.machine import hardware
 from servinglab.machine.docker import one_card_options, triton_image
 from servinglab.machine.profiles import profile
+from servinglab.servers import triton_access
 from servinglab.servers.ports import LOOPBACK, port_number
 
 SHARED_MEMORY = "/dev/shm"
@@ -33,7 +34,7 @@ class Launch:
     command: list[str]
     shown_as: list[str]
     cleanup: list[str]
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 class TritonCommand:
@@ -44,6 +45,8 @@ class TritonCommand:
         parser.add_argument("--model-repository", "--model-store", action="append", type=Path)
         for flag in [*_LISTENING, *(f"{service}-port" for service in SERVICES)]:
             parser.add_argument(f"--{flag}")
+        for service, flag in triton_access.FLAGS.items():
+            parser.add_argument(flag, action="append", default=[], dest=service)
         try:
             known, self._others = parser.parse_known_args(words[1:])
         except argparse.ArgumentError as error:
@@ -58,6 +61,7 @@ class TritonCommand:
                 require_model_name(model.name)
         self._flags = {name.replace("_", "-"): value for name, value in vars(known).items()}
         self._refuse_other_listeners()
+        self._restricted = {service: self._flags[service] for service in triton_access.FLAGS}
         given = {service: self._flags[f"{service}-port"] for service in SERVICES}
         self.wanted_ports = {s: None if n is None else port_number(n) for s, n in given.items()}
 
@@ -68,15 +72,19 @@ class TritonCommand:
         python_home, backends, *repositories = (
             _plain_path(folder, f"{prefix}link{index}") for index, folder in enumerate(folders)
         )
+        keys = triton_access.restrictions(ports, self._restricted)
+        command = [
+            *(str(plan.server_folder / "bin/tritonserver"), "--backend-directory", backends),
+            *("--backend-config", f"shm-region-prefix-name={prefix}"),
+            *self._completed(repositories, LOOPBACK, ports),
+        ]
+        shown = ["tritonserver", *self._completed(self.repositories, LOOPBACK, ports)]
         return Launch(
-            [
-                *(str(plan.server_folder / "bin/tritonserver"), "--backend-directory", backends),
-                *("--backend-config", f"shm-region-prefix-name={prefix}"),
-                *self._completed(repositories, LOOPBACK, ports),
-            ],
-            shown_as=["tritonserver", *self._completed(self.repositories, LOOPBACK, ports)],
+            triton_access.privately([*command, *keys.words]),
+            shown_as=[*shown, *keys.shown_as],
             cleanup=["find", SHARED_MEMORY, "-maxdepth", "1", "-name", f"{prefix}*", "-delete"],
             env={
+                **keys.env,
                 "LD_LIBRARY_PATH": f"{python_home}/lib",
                 # The backend takes its packages from the first Python on the path.
                 "PATH": f"{python_home}/bin{os.pathsep}{os.environ.get('PATH', os.defpath)}",
@@ -94,7 +102,13 @@ class TritonCommand:
         # Inside, it must listen on the container's own interface. Docker publishes it on loopback.
         flags = self._completed(list(mounts), "0.0.0.0", ports)
         options = [word for n in ports.values() for word in ("--publish", f"{LOOPBACK}:{n}:{n}")]
-        return container(["tritonserver", *flags], mounts, options, writable=False)
+        # A container's command lines show in the host's `ps` too.
+        keys = triton_access.restrictions(ports, self._restricted)
+        options += [word for variable in keys.env for word in ("--env", variable)]
+        launcher = f"/{triton_access.LAUNCHER.name}"
+        command = ["python3", "-I", launcher, "tritonserver", *flags, *keys.words]
+        mounts[launcher] = triton_access.LAUNCHER
+        return replace(container(command, mounts, options, writable=False), env=keys.env)
 
     def _completed(
         self, folders: Sequence[str | Path], address: str, ports: Mapping[str, int]

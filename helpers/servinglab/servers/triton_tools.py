@@ -13,7 +13,10 @@ from servinglab.environment.install import ensure_triton
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.machine.docker import own_user_options, triton_image
+from servinglab.servers import triton_access
 from servinglab.servers.commands import run_command
+from servinglab.servers.flags import Flags
+from servinglab.servers.ports import LOOPBACK
 from servinglab.servers.supervisor import Supervised, split_command
 from servinglab.servers.triton_command import container
 
@@ -32,11 +35,11 @@ def run_perf_analyzer(command: str | Sequence[str], *, timeout: float = 900) -> 
             _("The command must be `perf_analyzer -m MODEL -u ADDRESS`, without `-f`.")
         )
     program = ensure_triton().perf_analyzer()
+    keys = _keys_for(Flags(words).value("-u") or "")
     with tempfile.TemporaryDirectory(prefix="servinglab-") as scratch:
         path = Path(scratch, "report.csv")
-        process = Supervised(
-            "perf_analyzer", [*program, *words[1:], "-f", str(path)], shown_as=words, explain=_why
-        )
+        whole = triton_access.privately([*program, *words[1:], *keys.words, "-f", str(path)])
+        process = Supervised("perf_analyzer", whole, env=keys.env, shown_as=words, explain=_why)
         process.wait_for_success(timeout=timeout)
         if not path.is_file():
             raise process.failure()
@@ -66,6 +69,16 @@ def pull_image(image: str | None = None) -> None:
     image = image or triton_image()
     if not run_command(["docker", "images", "--quiet", image], timeout=60):
         run_command(["docker", "pull", image], timeout=PULL_SECONDS)
+
+
+def _keys_for(address: str) -> triton_access.PrivateFlags:
+    """`--shared-memory` and the trace flags call Triton's control APIs."""
+    keys = triton_access.PrivateFlags()
+    host, _colon, port = address.rpartition(":")
+    if host in (LOOPBACK, "localhost") and port.isdecimal():
+        for header, key in triton_access.headers({"http": int(port), "grpc": int(port)}).items():
+            keys.add("-H", f"{header}:{key}")
+    return keys
 
 
 def _why(log: str, _status: int) -> str:
