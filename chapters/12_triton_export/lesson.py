@@ -189,7 +189,9 @@ two small ones written in Python. **The repository is the same for both.**
 Triton opens three ports: HTTP, gRPC and metrics, normally 8000 to 8002. *gRPC* is a binary protocol
 for the same calls as HTTP, and chapter 14 compares the two. Left alone, Triton opens the ports on
 every network interface, with no authentication. `start_triton` adds flags to keep them on
-*loopback*, the address 127.0.0.1, which only this machine can reach.
+*loopback*, the address 127.0.0.1, which only this machine can reach. Its other users still can, and
+whoever may load a model may run code as you. So loading and unloading want a random key, and
+`server.authorize(client)` makes a client send it.
 
 The log lists the backends in use, and the file behind each. A native one ends in `.so`. They are
 found in `--backend-directory`, which in the container is `/opt/tritonserver/backends`.
@@ -212,7 +214,7 @@ and `/v2/models/digits/ready`.
 # %% health tags=["nbval-check-output"]
 import tritonclient.http as triton
 
-client = triton.InferenceServerClient(server.http_address)
+client = server.authorize(triton.InferenceServerClient(server.http_address))
 print(client.is_server_live(), client.is_server_ready(), client.is_model_ready("digits"))
 client.get_model_metadata("digits")["inputs"]
 
