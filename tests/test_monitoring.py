@@ -46,7 +46,8 @@ def test_queries_reloads_and_clean_up(tmp_path):
     config = tmp_path / "설정 파일.yml"
     config.write_bytes(b"\xef\xbb\xbf" + EMPTY.replace("\n", "\r\n").encode())
     with start_prometheus(["prometheus", "--config.file", config]) as server:
-        flags = httpx.get(f"{server.url}/api/v1/status/flags").json()["data"]
+        login = server.user, server.password
+        flags = httpx.get(f"{server.url}/api/v1/status/flags", auth=login).json()["data"]
         assert server.query("1 + 1").tolist() == server.query("vector(2)").tolist() == [2]
         assert server.query("nothing").empty
         now = time.time()

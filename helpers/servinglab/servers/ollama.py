@@ -106,6 +106,7 @@ def start_ollama(
     port = Port()
     folder = home() / "ollama"
     folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # It holds copies of the learner's own models.
     # A setting left in the shell would change what "default" means. Ollama ignores an empty one.
     variables = {variable: "" for variable in os.environ if variable.startswith("OLLAMA_")}
     variables |= given | {

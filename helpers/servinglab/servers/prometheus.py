@@ -1,21 +1,23 @@
 """A real Prometheus, under the supervisor."""
 
+import base64
 import json
 import re
+import secrets
 import signal
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import bcrypt
 import pandas as pd
 import psutil
 
 from servinglab.diagnose import startup
-from servinglab.display import Progress, card, show
+from servinglab.display import Output, Progress, card, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.servers.flags import Flags
@@ -24,11 +26,18 @@ from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
 
 LONGEST_QUERY = 10_000
+USER = "learner"
+_PASSWORD = secrets.token_hex(16)  # One for each kernel, so a browser's login outlasts a restart.
 _RELOADED = "Completed loading of configuration file"
 
 
 class Prometheus(Server):
     """A running server, as `start_prometheus` returns it. Times are Unix seconds."""
+
+    def __init__(self, url: str, process: Supervised) -> None:
+        self.user, self.password = USER, _PASSWORD
+        login = base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
+        super().__init__(url, process, {"Authorization": f"Basic {login}"})
 
     def __repr__(self) -> str:
         return f"<Prometheus at {self.url}>"
@@ -106,7 +115,8 @@ def start_prometheus(
 ) -> Prometheus:
     """Run a `prometheus --config.file FILE` command, and wait until it answers.
 
-    It listens on loopback. Without `--storage.tsdb.path`, its data is deleted when it ends.
+    It listens on loopback, and wants a random password unless you give a `--web.config.file`.
+    Without `--storage.tsdb.path`, its data is deleted when it ends.
     """
     given = Flags(split_command(command))
     if given.words[0] != "prometheus" or not (config := given.value("--config.file")):
@@ -118,11 +128,12 @@ def start_prometheus(
     stop_named(name)
     port = Port()
     shown = [*given.words, "--web.listen-address", f"{LOOPBACK}:{port.number}"]
-    scratch = str(Path(tempfile.gettempdir(), f"servinglab-prometheus-{uuid.uuid4().hex}"))
-    storage = [] if given.has("--storage.tsdb.path") else ["--storage.tsdb.path", scratch]
+    scratch = tempfile.mkdtemp(prefix="servinglab-prometheus-")
+    ours = {"--storage.tsdb.path": f"{scratch}/data", "--web.config.file": _web_config(scratch)}
+    added = [f"{flag}={value}" for flag, value in ours.items() if not given.has(flag)]
     process = Supervised(
         name,
-        [*shown, *storage],
+        [*shown, *added],
         ports=[port],
         shown_as=shown,
         cleanup=["rm", "-rf", scratch],
@@ -131,8 +142,26 @@ def start_prometheus(
     server = Prometheus(f"http://{LOOPBACK}:{port.number}", process)
     process.wait_until(lambda: server._answers("/-/ready"), timeout=120)
     if not quiet:
-        show(lambda: card(_("Ready at {url}", url=server.url), tone="good", code=process.command))
+        login = not given.has("--web.config.file")
+        show(lambda: _ready_card(server.url, process.command, login=login))
     return server
+
+
+def _web_config(folder: str) -> str:
+    # The password is too long to guess, so the cheapest hash is enough.
+    hashed = bcrypt.hashpw(_PASSWORD.encode(), bcrypt.gensalt(rounds=4)).decode()
+    path = Path(folder, "web.yml")
+    path.write_text(json.dumps({"basic_auth_users": {USER: hashed}}))
+    return str(path)
+
+
+def _ready_card(url: str, command: str, *, login: bool) -> Output:
+    text = _("Ready at {url}", url=url)
+    if login:
+        text += "\n" + _(
+            "In a browser, log in as `{user}` with this handle's `password`.", user=USER
+        )
+    return card(text, tone="good", code=command)
 
 
 def _name(labels: Mapping[str, str]) -> str:
