@@ -20,8 +20,17 @@ def test_a_local_cluster_binds_and_contacts_only_loopback(tmp_path):
     assert set(report["bound"]) <= LOOPBACK
     assert set(report["contacted"]) <= LOOPBACK
     assert report["dashboard_without_token"] == 401
+    # The other port is Ray's own, which has no such method.
+    assert report["replica_without_token"] == ["UNAUTHENTICATED", "UNIMPLEMENTED"]
+    assert not report["token_in_ps"]
     assert report["outside_attempts"] == 0
     assert report["after_one_of_ours"] > 0
+
+
+def test_a_cluster_is_stopped_if_the_loopback_patch_has_no_effect(tmp_path):
+    report = json.loads(run_isolated("unpatched_ray.py", cwd=tmp_path).splitlines()[-1])
+    assert report["error"].startswith("Ray was stopped, because it listened at ")
+    assert report["listening"] == []
 
 
 def test_a_guest_ships_its_code_and_removes_only_its_own_applications(tmp_path):

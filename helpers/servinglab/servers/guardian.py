@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from servinglab.servers import registry
+from servinglab.servers import listeners, registry
 from servinglab.servers.processes import OwnDescendants, descendants, end, identify
 
 PR_SET_PDEATHSIG = 1
@@ -39,6 +39,7 @@ def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command:
     workspace = os.environ.get(registry.WORKSPACE_VARIABLE, "")
     record = registry.Record(name, scratch, [], cleanup, workspace)
     own = OwnDescendants()
+    watch = listeners.Watch() if os.environ.pop(listeners.WATCH_VARIABLE, "") else None
     try:
         server = subprocess.Popen(
             command,
@@ -49,6 +50,9 @@ def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command:
             if (family := {itself, *own.now()}) != set(record.processes):
                 record.processes = list(family)
                 record.save(record_path)
+            if watch and (addresses := watch.still_exposed(family)):
+                print(listeners.STOPPED, *sorted(addresses), file=sys.stderr, flush=True)
+                break
             _pause(server)
     except OSError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)

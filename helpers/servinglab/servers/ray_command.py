@@ -11,6 +11,7 @@ from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, user_cache
 from servinglab.servers.flags import Flags
+from servinglab.servers.listeners import WATCH_VARIABLE
 from servinglab.servers.ports import LOOPBACK
 from servinglab.servers.supervisor import split_command
 
@@ -97,5 +98,6 @@ def node_variables() -> dict[str, str]:
             ["servinglab.servers.ray_loopback", "servinglab.servers.ray_torch_store"]
         ),
         "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
+        WATCH_VARIABLE: "1",  # A new Ray could get past those modules with no error.
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }

@@ -1,18 +1,21 @@
 """A Ray cluster on this machine: every node a real `ray start`, on loopback."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from servinglab.display import card, show
-from servinglab.errors import BadInputError
+from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
-from servinglab.servers import ray_command, serve_config
+from servinglab.servers import listeners, ray_command, serve_config
 from servinglab.servers.commands import run_command
 from servinglab.servers.ports import LOOPBACK, Port
+from servinglab.servers.processes import identify
 from servinglab.servers.ray_cluster import RayCluster
 from servinglab.servers.ray_command import StartCommand
 from servinglab.servers.ray_driver import Driver
@@ -129,10 +132,38 @@ class LocalCluster(RayCluster):
     def _connect(self) -> None:
         import_module("ray.serve")  # This takes a second, and the head needs several.
         self._owner.wait_until(_started(self._owner), timeout=START_SECONDS)
+        itself = list(filter(None, [identify(os.getpid())]))
+        not_rays = listeners.exposed(itself)
         context = self._driver.connect(self.address, loopback=True)
+        if addresses := listeners.exposed(itself) - not_rays:  # A driver listens too.
+            raise listeners.exposure(OWNER, addresses)
         self.dashboard_url = f"http://{context.dashboard_url}" if context.dashboard_url else ""
         self._logs = Path(context.address_info["session_dir"], "logs")
         self._start_serve()
+        self._require_loopback()
+
+    def _wait(self, name: str, ready: Callable[[], bool], timeout: float) -> None:
+        def safely_ready() -> bool:
+            done = ready()
+            self._require_loopback()  # Each replica opens a port of its own.
+            return done
+
+        super()._wait(name, safely_ready, timeout)
+
+    def _require_loopback(self) -> None:
+        nodes = [self._owner, *(worker._process for worker in self.workers)]
+        try:
+            listeners.require_loopback(OWNER, (p for node in nodes for p in node.processes()))
+        except ServerError:
+            self.stop()
+            raise
+
+    def _ray(self) -> Any:
+        log = "" if self._owner.running else self._owner.log()
+        if found := re.search(f"{listeners.STOPPED}(.*)", log):
+            self.stop()
+            raise listeners.exposure(OWNER, found[1].split())
+        return super()._ray()
 
     def _messages(self, name: str) -> str:
         """On a GPU, vLLM's engine is a process of its own, and tells Serve only that it failed."""

@@ -22,5 +22,8 @@ if __name__ == "__main__":
         os.environ.setdefault(f"STREAMLIT_{name}", value)
     os.environ["STREAMLIT_BROWSER_GATHER_USAGE_STATS"] = "false"
     # There is no setting for these, and any browser from an unknown origin sets them off.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
+    for lookup in ("get_external_ip", "get_internal_ip"):
+        if not hasattr(net_util, lookup):
+            sys.exit(f"This Streamlit has no {lookup} to switch off. Install the pinned version.")
+        setattr(net_util, lookup, lambda: None)
     main(sys.argv[1:] or ["run", str(Path(__file__).with_name("page.py"))], prog_name="streamlit")
