@@ -58,6 +58,7 @@ def start_vllm_container(command: str | Sequence[str], *, timeout: float = 3600)
     process = Supervised(
         NAME,
         docker_command(given, port.number, container),
+        env=given.without_secrets()[1],
         ports=[port],
         # The container is Docker's child and not ours, so ending our processes may not end it.
         cleanup=["docker", "rm", "--force", container],
@@ -82,13 +83,14 @@ def start_vllm_container(command: str | Sequence[str], *, timeout: float = 3600)
 
 def docker_command(given: ServeCommand, port: int, container: str) -> list[str]:
     models = ["type=bind", f"source={model_cache().absolute()}", "target=/models"]
-    variables = [*_VARIABLES, *(name for name in _PASSED_ON if name in os.environ)]
+    public, keys = given.without_secrets()
+    variables = [*_VARIABLES, *(name for name in _PASSED_ON if name in os.environ or name in keys)]
     return [
         *("docker", "run", "--rm", "--name", container, "--gpus", "all", "--shm-size", "4g"),
         *own_user_options(),  # As root, it would leave files in the cache that we cannot change.
         *("--publish", f"{LOOPBACK}:{port}:8000", "--mount", _csv_row(models)),
         *(word for variable in variables for word in ("--env", variable)),
-        *("--entrypoint", "vllm", IMAGE, *given.words[1:]),
+        *("--entrypoint", "vllm", IMAGE, *public.words[1:]),
         # Inside, it must listen on the container's own interface. The last of a flag wins.
         *("--host", "0.0.0.0", "--port", "8000"),
     ]

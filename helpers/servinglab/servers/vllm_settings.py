@@ -22,6 +22,7 @@ _MORE_DOWNLOADS += ["--download-dir", "--trust-remote-code", "--config", "--hf-c
 # Beside a fixed cache the fraction sizes nothing, but vLLM still refuses to start unless that much
 # of the card is free. Left out, it would be 0.92.
 FIXED_CACHE_SHARE = 0.05
+_SECRETS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
 
 
 class ServeCommand(Flags):
@@ -56,6 +57,21 @@ class ServeCommand(Flags):
             eager=self.has("--enforce-eager"),
             one_worker=self._one_worker,
         )
+
+    def without_secrets(self) -> tuple["ServeCommand", dict[str, str]]:
+        """The command, and variables in place of its keys: every user can read a command line."""
+        groups: list[list[str]] = []  # each flag, with its values
+        for word in self.words:
+            if word.startswith("--") and self._flag(word) in _SECRETS:
+                groups.append(word.split("=", 1))
+            elif word.startswith("-") or not groups:
+                groups.append([word])
+            else:
+                groups[-1].append(word)
+        last = {self._flag(flag): values for flag, *values in groups}
+        moved = [flag for flag in _SECRETS if len(last.get(flag, [])) == 1]  # A variable holds one.
+        kept = [word for group in groups if self._flag(group[0]) not in moved for word in group]
+        return ServeCommand(kept), {_SECRETS[flag]: last[flag][0] for flag in moved}
 
     def executable(self, profile_name: str, *, quick_start: bool) -> list[str]:
         if quick_start and (self.paced or (profile_name == "cpu" and self._one_worker)):
