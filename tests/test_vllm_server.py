@@ -4,6 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from huggingface_hub import try_to_load_from_cache
@@ -35,6 +36,19 @@ def server():
 
 def processes_of(server):
     return [psutil.Process(process.pid) for process in server._process.processes()]
+
+
+def test_the_key_is_wanted_and_no_command_line_or_log_shows_it(server):
+    guardian = processes_of(server)[0].parent()
+    lines = [" ".join(process.cmdline()) for process in [guardian, *processes_of(server)]]
+    assert KEY not in f"{lines} {server.log()} {server.environment}"
+    assert httpx.get(f"{server.url}/v1/models").status_code == 401
+
+
+@pytest.mark.parametrize("route", ["sleep", "pause", "collective_rpc", "v1/load_lora_adapter"])
+def test_no_route_controls_the_engine(server, route):
+    key = {"Authorization": f"Bearer {KEY}"}
+    assert httpx.post(f"{server.url}/{route}", json={}, headers=key).status_code == 404
 
 
 def test_every_socket_is_on_loopback(server):

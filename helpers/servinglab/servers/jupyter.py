@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from servinglab.machine.hardware import under_wsl
 from servinglab.paths import home, write_whole
 from servinglab.servers.ports import LOOPBACK
 
@@ -26,7 +27,10 @@ def command(workspace: Path, page: Path, *, port: int | None, browser: bool) -> 
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
-        "--ServerApp.use_redirect_file=False",  # A Windows browser cannot open a file in WSL2.
+        # The file keeps the token out of `ps`, but a Windows browser cannot open one in WSL2.
+        f"--ServerApp.use_redirect_file={not under_wsl()}",
+        # Otherwise any user of the machine can subscribe to a kernel's code and outputs.
+        "--MappingKernelManager.transport_encryption=auto",
         # Unless it is named, the shell may start as a login shell, which resets PATH.
         f"--ServerApp.terminado_settings=shell_command={shell}",
         *([f"--port={port}", "--ServerApp.port_retries=0"] if port else []),

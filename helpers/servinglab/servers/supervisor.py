@@ -23,7 +23,7 @@ from servinglab.display import Progress, card, kernel_shell, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, home
-from servinglab.servers import registry
+from servinglab.servers import listeners, registry
 from servinglab.servers.ports import Port
 from servinglab.servers.processes import Process, descendants, identify
 
@@ -73,6 +73,7 @@ class Supervised:
                 stderr=log,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", "PATH": _path(), **(env or {})},
                 start_new_session=True,  # Jupyter signals the kernel's whole process group.
+                umask=0o077 if ports else -1,  # What a server writes is not for other users.
             )
         _owned[name] = self
 
@@ -101,6 +102,7 @@ class Supervised:
                     latest = readable(self._log_tail(2000))[-1:]
                     progress.update(f"{self.name}, {waited:.0f} s  {''.join(latest)[:90]}")
                     time.sleep(0.1)
+            listeners.require_loopback(self.name, self.processes())
         except BaseException:
             self.stop()
             raise

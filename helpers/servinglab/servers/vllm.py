@@ -108,11 +108,12 @@ def start_vllm(
     port = Port(wanted_port)
     full = given.completed(hardware, port.number)
     environment = full.environment(hardware)
+    public, keys = full.without_secrets()
     began = time.monotonic()
     process = Supervised(
         name,
-        full.executable(hardware, quick_start=quick_start),
-        env=environment,
+        public.executable(hardware, quick_start=quick_start),
+        env=environment | keys,
         ports=[port],
         shown_as=full.words,
     )
