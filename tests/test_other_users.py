@@ -25,7 +25,6 @@ from tritonclient.utils import InferenceServerException, shared_memory
 from network import run_isolated
 from servinglab import (
     run_perf_analyzer,
-    start_fault_proxy,
     start_prometheus,
     start_redis,
     start_triton,
@@ -230,15 +229,6 @@ def test_prometheus_wants_a_password_and_keeps_its_data_private(tmp_path, capsys
         assert is_private(tmp_path / "data/wal")
 
 
-def test_only_its_owner_controls_the_fault_proxy():
-    with start_fault_proxy(f"http://127.0.0.1:{free_port()}") as proxy:
-        assert httpx.post(f"{proxy.url}/_faults", json={"status": 500}).status_code == 403
-        assert httpx.post(f"{proxy.url}/_reset").status_code == 403
-        assert httpx.get(f"{proxy.url}/_calls").status_code == 403
-        proxy.inject(status=418)
-        assert httpx.post(f"{proxy.url}/v1/completions", json={}).status_code == 418
-
-
 @pytest.mark.parametrize(
     ("flags", "left", "variables"),
     [
@@ -260,12 +250,13 @@ def test_vllms_container_gets_its_key_by_name():
     assert "s3cret" not in command
 
 
-def test_a_kernels_outputs_need_its_key_and_the_browser_is_given_no_token(tmp_path):
+def test_a_kernels_outputs_need_its_key_and_the_browser_is_given_no_token(private_home, tmp_path):
     port, runtime, opened = free_port(), tmp_path / "runtime", tmp_path / "opened"
     browser = tmp_path / "browser"
     browser.write_text(f'#!/bin/sh\necho "$@" > {opened}\n')
     browser.chmod(0o700)
     env = {"JUPYTER_TOKEN": "s3cret", "JUPYTER_RUNTIME_DIR": str(runtime), "BROWSER": str(browser)}
+    env |= jupyter.prepare_settings(tmp_path, "en")
     command = jupyter.command(tmp_path, Path("none.ipynb"), port=port, browser=True)
     lab = Supervised("JupyterLab", command, env=env)
     lab.wait_until(lambda: listens(port), timeout=180)

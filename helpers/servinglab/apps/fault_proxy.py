@@ -1,12 +1,9 @@
 """Passes requests to a real upstream, and spoils the ones it is told to: PORT UPSTREAM_URL
 
 POST /_faults adds a fault, POST /_reset forgets faults and calls, and GET /_calls lists calls.
-Those three want the variable FAULT_PROXY_KEY's value in the header Control-Key.
 """
 
 import asyncio
-import hmac
-import os
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -122,18 +119,9 @@ def injected(fault: Fault) -> web.Response:
     return web.json_response(body, status=fault.status or 500, headers=headers)
 
 
-@web.middleware
-async def require_key(request: web.Request, handler: Any) -> Any:
-    sent = request.headers.get("Control-Key", "").encode(errors="replace")
-    is_owner = hmac.compare_digest(sent, os.environ["FAULT_PROXY_KEY"].encode())
-    if request.path.startswith("/_") and not is_owner:
-        raise web.HTTPForbidden
-    return await handler(request)
-
-
 if __name__ == "__main__":
     proxy = Proxy(sys.argv[2])
-    app = web.Application(client_max_size=10_000_000, middlewares=[require_key])
+    app = web.Application(client_max_size=10_000_000)
     app.cleanup_ctx.append(proxy.session)
     app.router.add_post("/_faults", proxy.add_fault)
     app.router.add_post("/_reset", proxy.reset)

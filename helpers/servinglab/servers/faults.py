@@ -2,7 +2,6 @@
 
 import json
 import math
-import secrets
 import sys
 
 import pandas as pd
@@ -68,8 +67,7 @@ def start_fault_proxy(upstream_url: str, *, name: str = "fault proxy") -> FaultP
     upstream = checked_url(upstream_url)
     port = Port()
     command = [sys.executable, "-P", str(PACKAGE / "apps/fault_proxy.py"), str(port.number)]
-    key = secrets.token_hex(16)
-    process = Supervised(name, [*command, upstream], env={"FAULT_PROXY_KEY": key}, ports=[port])
-    proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process, {"Control-Key": key})
+    process = Supervised(name, [*command, upstream], ports=[port])
+    proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process)
     process.wait_until(lambda: proxy._answers("/_calls"), timeout=120)
     return proxy
