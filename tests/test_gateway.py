@@ -1,6 +1,9 @@
 """The gateway on a real cluster, before a real vLLM and Redis, with faults from the proxy."""
 
+import select
+import socket
 import time
+from contextlib import ExitStack
 from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +24,8 @@ from support import eventually
 pytestmark = pytest.mark.slow
 
 KEY = "sk-never-to-be-seen-0123456789"
+CALLER, OTHER = "caller-never-to-be-seen-0123", "other-never-to-be-seen-0123"
+AS_CALLER = {"Authorization": f"Bearer {CALLER}"}
 ASK = {"messages": [{"role": "user", "content": "Count to 30."}], "max_tokens": 8}
 SITE = "https://app.test"
 QUICK = {"graceful_shutdown_wait_loop_s": 0.1}
@@ -34,9 +39,16 @@ def stack():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UPSTREAM_BASE_URL", f"{proxy.url}/v1")
         patch.setenv("UPSTREAM_API_KEY", KEY)
+        patch.setenv("GATEWAY_API_KEYS", f"{CALLER},{OTHER}")
         patch.setenv("REDIS_URL", redis.url)
         cluster = servinglab.start_ray("ray start --head --num-cpus 4", address="")
         common = {"backoff_s": 0.01, "fallbacks": {"large": "small"}, "cors_origins": [SITE]}
+        common["tiers"] = {
+            "fast": {"model": "small"},
+            "brief": {"model": "small", "max_tokens": 5},
+            "balanced": {"model": "medium"},
+            "precise": {"model": "large"},
+        }
         narrow = Gateway.options(max_ongoing_requests=2, max_queued_requests=2)
         apps = {
             "main": Gateway.bind(Settings(**common)),
@@ -58,22 +70,30 @@ def proxy(stack):
 
 @pytest.fixture
 def web(stack, proxy):
-    with httpx.Client(base_url=f"{stack.cluster.url}/main", timeout=120) as client:
+    with httpx.Client(
+        base_url=f"{stack.cluster.url}/main", headers=AS_CALLER, timeout=120
+    ) as client:
         yield client
 
 
 @pytest.fixture
 def sdk(web):
-    return openai.OpenAI(base_url=f"{web.base_url}v1", api_key="unused", max_retries=0)
+    return openai.OpenAI(base_url=f"{web.base_url}v1", api_key=CALLER, max_retries=0)
 
 
-def test_tiers_choose_the_model_and_its_length(web, proxy, stack):
+def test_tiers_choose_the_model_and_only_a_cap_shortens_an_answer(web, proxy, stack):
     assert web.get("/models").json()["default"] == "balanced"
-    assert web.get("/health").json()["replica"] == stack.cluster.replicas("main")["replica"][0]
-    fast = web.post("/chat", json={"messages": ASK["messages"], "tier": "fast", "ignore_eos": True})
-    assert fast.json()["usage"]["completion_tokens"] == 16
+    health = httpx.get(f"{web.base_url}health").json()  # with no key
+    assert health == {"status": "ok", "replica": stack.cluster.replicas("main")["replica"][0]}
+    open_ended = {"messages": ASK["messages"], "ignore_eos": True}
+    brief = web.post("/chat", json=open_ended | {"tier": "brief"})
+    assert brief.json()["usage"]["completion_tokens"] == 5
+    only_stop = {"tier": "fast", "min_tokens": 20, "stop": list("aeiou0123456789 ")}
+    fast = web.post("/chat", json=open_ended | only_stop).json()
+    assert fast["usage"]["completion_tokens"] >= 20
+    assert fast["choices"][0]["finish_reason"] == "stop"
     web.post("/generate", json=ASK)
-    assert list(proxy.calls()["model"]) == ["small", "medium"]
+    assert list(proxy.calls()["model"]) == ["small", "small", "medium"]
 
 
 def test_the_sdk_works_streaming_and_not(sdk):
@@ -97,7 +117,7 @@ def test_a_bad_request_never_reaches_the_upstream(web, proxy, change):
 
 
 def test_sizes_are_limited(web, proxy):
-    assert web.post("/chat", json=ASK | {"user": "a" * 2_000_000}).status_code == 413
+    assert web.post("/chat", json=ASK | {"user": "a" * 32_000_000}).status_code == 413
     assert "256" in web.post("/batch", json={"queries": ["a"] * 257}).text
     assert proxy.calls().empty
 
@@ -114,6 +134,7 @@ def test_sizes_are_limited(web, proxy):
         (502, 502, 3),
         (503, 503, 3),
         (504, 504, 3),
+        (529, 503, 3),
     ],
 )
 def test_a_lasting_fault_gets_a_truthful_status(web, proxy, theirs, ours, calls, stream):
@@ -174,7 +195,7 @@ def test_a_client_that_leaves_frees_the_upstream(sdk, proxy, stack):
 
 def test_a_timeout_is_a_504_and_is_not_retried(proxy, stack):
     proxy.inject(delay=600, times=None)
-    reply = httpx.post(f"{stack.cluster.url}/hasty/chat", json=ASK, timeout=120)
+    reply = httpx.post(f"{stack.cluster.url}/hasty/chat", json=ASK, headers=AS_CALLER, timeout=120)
     assert reply.status_code == 504
     assert eventually(lambda: list(proxy.calls()["outcome"]) == ["abandoned"])
 
@@ -191,7 +212,8 @@ def test_the_load_generator_retries_only_a_5xx_and_only_so_often(proxy):
 
 def test_a_full_queue_answers_503(proxy, stack):
     proxy.inject(delay=0.5, status=400, times=None)
-    load = run_load(JsonEndpoint(f"{stack.cluster.url}/hasty/chat"), [ASK] * 20, concurrency=20)
+    target = JsonEndpoint(f"{stack.cluster.url}/hasty/chat", api_key=CALLER)
+    load = run_load(target, [ASK] * 20, concurrency=20)
     assert set(load["status"]) == {400, 503}
     assert len(proxy.calls()) == (load["status"] == 400).sum()
 
@@ -217,11 +239,49 @@ def test_only_identical_greedy_requests_share_an_answer(web, proxy, stack):
     assert [0 < store.ttl(key) <= 3600 for key in store.scan_iter()] == [True] * 3
 
 
+def test_callers_share_no_answer_and_redis_holds_no_key(web, proxy, stack):
+    def cache(key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return web.post("/chat", json=ASK | {"temperature": 0}, headers=headers).headers["X-Cache"]
+
+    assert [cache(key) for key in (CALLER, OTHER, CALLER, OTHER)] == ["miss", "miss", "hit", "hit"]
+    store = Redis.from_url(stack.redis.url)
+    entries = [name + store.get(name) for name in store.scan_iter()]
+    assert len(entries) == 2 and b"never-to-be-seen" not in b"".join(entries)
+
+
+@pytest.mark.parametrize(("key", "refusal", "refused"), [("wrong", 401, 100), (OTHER, 408, 50)])
+def test_100_stalled_uploads_block_nobody(web, stack, key, refusal, refused):
+    """They are as many as the replica's places. Those still open at the end hold at most half."""
+    head = f"POST /main/chat HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer {key}\r\n"
+    head += "Content-Type: application/json\r\nContent-Length: 1000\r\n\r\n{"
+    address = (stack.cluster.host, stack.cluster.port)
+    with ExitStack() as held:
+        uploads = [held.enter_context(socket.create_connection(address)) for _ in range(100)]
+        for upload in uploads:
+            upload.sendall(head.encode())
+
+        def answered():
+            return select.select(uploads, [], [], 0)[0]
+
+        assert web.post("/chat", json=ASK).status_code == 200
+        assert eventually(lambda: len(answered()) == refused, 30)
+        assert web.post("/chat", json=ASK).status_code == 200
+        assert [int(upload.recv(100).split()[1]) for upload in answered()] == [refusal] * refused
+
+
+def test_only_its_owner_can_tell_the_fault_proxy_what_to_do(proxy):
+    for method, path in (("POST", "/_faults"), ("POST", "/_reset"), ("GET", "/_calls")):
+        assert httpx.request(method, proxy.url + path, json={}).status_code == 401
+
+
 def test_only_listed_origins_are_allowed(web):
     preflight = {"Access-Control-Request-Method": "POST"}
+    preflight["Access-Control-Request-Headers"] = "authorization"
     for origin, allowed in ((SITE, SITE), ("https://other.test", None)):
-        reply = web.options("/chat", headers=preflight | {"Origin": origin})
+        reply = httpx.options(f"{web.base_url}chat", headers=preflight | {"Origin": origin})
         assert reply.headers.get("Access-Control-Allow-Origin") == allowed
+        assert reply.is_success == bool(allowed)
 
 
 def test_calls_that_are_delayed_together_all_wait_for_the_first_ones_delay(proxy):
@@ -262,11 +322,12 @@ def test_with_redis_and_then_the_upstream_gone(web, stack):
     assert (reply.status_code, reply.headers["X-Attempts"]) == (502, "3")
 
 
-def test_after_all_that_the_key_is_in_no_log(stack):
+def test_after_all_that_no_key_is_in_a_log(stack):
     raylet = next(p for p in psutil.Process().children(recursive=True) if p.name() == "raylet")
     logs = [
         p for p in Path(raylet.environ()["TMPDIR"]).glob("ray/session_2*/logs/**/*") if p.is_file()
     ]
     assert any("replica_main" in log.name and b"502" in log.read_bytes() for log in logs)
-    assert [log for log in logs if KEY.encode() in log.read_bytes()] == []
-    assert KEY not in str(stack.cluster.settings("main"))
+    for secret in (KEY, CALLER, OTHER, stack.redis.url):
+        assert [log for log in logs if secret.encode() in log.read_bytes()] == []
+        assert secret not in str(stack.cluster.settings("main"))

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from servinglab.apps.gateway import Settings
 from servinglab.apps.gateway.failure import Failure
 from servinglab.apps.gateway.retries import pause
-from servinglab.apps.gateway.upstream import seconds_to_wait
+from servinglab.apps.gateway.upstream_errors import seconds_to_wait
 
 KEY = "sk-secret-0123456789"
-GOOD = {"base_url": "http://127.0.0.1:1/v1", "api_key": KEY}
+GOOD = {"base_url": "http://127.0.0.1:1/v1", "api_key": KEY, "caller_keys": [KEY + "-in"]}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,11 @@ GOOD = {"base_url": "http://127.0.0.1:1/v1", "api_key": KEY}
         ({"base_url": ""}, "UPSTREAM_BASE_URL"),
         ({"base_url": f"http://me:{KEY}@127.0.0.1/v1"}, "UPSTREAM_BASE_URL"),
         ({"api_key": KEY + "\n"}, "printable"),
+        ({"caller_keys": []}, "GATEWAY_API_KEYS"),
+        ({"caller_keys": [""]}, "GATEWAY_API_KEYS"),
+        ({"caller_keys": " , "}, "GATEWAY_API_KEYS"),
+        ({"caller_keys": f"{KEY} {KEY}"}, "no spaces"),
+        ({"tiers": {"a": {"model": "m", "max_tokens": 1, "max_completion_tokens": 1}}}, "not both"),
         ({"apikey": KEY}, "apikey"),
         ({"default_tier": "best"}, "balanced"),
         ({"fallbacks": {"precise": "small"}}, "large"),
@@ -31,6 +36,15 @@ def test_a_bad_setting_is_named_and_the_key_is_not(change, cause):
     with pytest.raises(ValidationError, match=cause) as caught:
         Settings(**GOOD | change)
     assert KEY not in str(caught.value)
+
+
+def test_the_callers_keys_come_from_the_environment_and_are_required(monkeypatch):
+    monkeypatch.setenv("GATEWAY_API_KEYS", " one, two,\n")
+    keys = Settings(base_url=GOOD["base_url"]).caller_keys
+    assert [key.get_secret_value() for key in keys] == ["one", "two"]
+    monkeypatch.delenv("GATEWAY_API_KEYS")
+    with pytest.raises(ValidationError, match="GATEWAY_API_KEYS"):
+        Settings(base_url=GOOD["base_url"])
 
 
 def test_printing_the_settings_hides_the_key():

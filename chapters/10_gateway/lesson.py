@@ -57,7 +57,8 @@ Before you build on a service, call it with plain HTTP, and look at a failure as
 SMALL, MEDIUM, LARGE = MODELS.split()
 question = {"messages": [{"role": "user", "content": "Explain how a rainbow forms."}]}
 direct = httpx.Client(base_url=BASE_URL, headers={"Authorization": f"Bearer {KEY}"}, timeout=60)
-body = question | {"model": SMALL, "max_tokens": 16, "temperature": 0}
+short = question | {"max_tokens": 16}
+body = short | {"model": SMALL, "temperature": 0}
 reply = direct.post("/chat/completions", json=body)
 
 # %% smoke-read
@@ -77,11 +78,28 @@ blocking client is there to show a mistake.
 """
 
 # %% start
-from fastapi import FastAPI, HTTPException
+from fastapi import Depends, FastAPI, Header, HTTPException
 from ray import serve
 
 cluster = start_ray("ray start --head --num-cpus 2")
-api = FastAPI()
+
+# %% key-text [markdown]
+"""
+Every user of this machine can reach Serve's port, and could spend your upstream key through it. So
+each route asks for a key of the gateway's own, which we make at random. `compare_digest` takes the
+same time however much of a guess is right.
+"""
+
+# %% key
+CALLER_KEY = secrets.token_urlsafe()
+
+
+async def require_key(authorization: str = Header("")) -> None:
+    if not secrets.compare_digest(authorization.encode(), f"Bearer {CALLER_KEY}".encode()):
+        raise HTTPException(401, "Send the gateway's key.")
+
+
+api = FastAPI(dependencies=[Depends(require_key)])
 
 
 # %% door
@@ -112,19 +130,23 @@ def publish() -> None:
     cluster.run(app, name="gateway", route_prefix="/api")
 
 
-web = httpx.Client(base_url=f"{cluster.url}/api", timeout=120)
+as_caller = {"Authorization": f"Bearer {CALLER_KEY}"}
+web = httpx.Client(base_url=f"{cluster.url}/api", headers=as_caller, timeout=120)
 
 # %% generate-text [markdown]
 """
 ## Forward a request
 
-`forward` fills in defaults and calls the upstream. `check` decides what a failure means for **our**
-caller. Their bad request is a 400, a rate limit is a 429, and a timeout is a 504. Anything else is a
-502, *bad gateway*: if the upstream refuses our key, a 401 would blame the caller for our mistake.
+`forward` names a model if the caller did not, and calls the upstream. It adds nothing else: a
+temperature or a length of our own would change answers without the caller's knowledge.
+
+`check` decides what a failure means for **our** caller. Their bad request is a 400, a rate limit is
+a 429, and a timeout is a 504. Anything else is a 502, *bad gateway*: if the upstream refuses our
+key, a 401 would blame the caller for our mistake.
 """
 
 # %% check
-DEFAULTS = {"model": SMALL, "max_tokens": 16, "temperature": 0.7}
+DEFAULTS = {"model": SMALL}
 
 
 def check(reply: httpx.Response) -> None:
@@ -178,10 +200,10 @@ so all of them count a success.
 """
 
 # %% block
-runs = {
-    route: run_load(JsonEndpoint(f"{cluster.url}/api{route}"), [question] * 8, concurrency=8)
-    for route in ["/generate", "/careless"]
-}
+runs = {}
+for route in ["/generate", "/careless"]:
+    target = JsonEndpoint(f"{cluster.url}/api{route}", api_key=CALLER_KEY)
+    runs[route] = run_load(target, [short] * 8, concurrency=8)
 plots.timeline(runs)
 
 # %% tiers-text [markdown]
@@ -194,6 +216,9 @@ has nothing to batch. Inside `async def`, every slow call needs an `await`.
 Callers should ask for a kind of service, a **tier**, and leave the choice of model to you. Then you
 can change a model without changing any client. An unknown name is refused. If we quietly used the
 default, a typing mistake would get answers from the wrong model for months.
+
+Here each tier also has a cap, `max_tokens`, which is your choice as the operator. A caller may ask
+for fewer tokens, but not for more. Our caps are tiny so that the lesson runs quickly.
 """
 
 # %% tiers
@@ -214,7 +239,8 @@ def with_tier(body: dict) -> dict:
     name = body.pop("tier", "balanced")
     if name not in list(TIERS):
         raise HTTPException(400, f"Unknown tier. Choose from {list(TIERS)}.")
-    return body | TIERS[name]
+    cap = TIERS[name]["max_tokens"]
+    return body | TIERS[name] | {"max_tokens": min(body.get("max_tokens") or cap, cap)}
 
 
 # %% relay-text [markdown]
@@ -250,7 +276,7 @@ async def chat(body: dict) -> dict | StreamingResponse:
 publish()
 
 # %% chat-try tags=["nbval-check-output"]
-streamed = question | {"stream": True}
+streamed = short | {"stream": True}
 print(list(web.get("/models").json()["tiers"]))
 print(web.post("/chat", json=question | {"tier": "fats"}).text)
 print("/generate:", web.post("/generate", json=streamed).status_code)
@@ -321,7 +347,7 @@ publish()
 """
 
 # %% batch-time
-queries = [question] * 7 + [impossible]
+queries = [short] * 7 + [impossible]
 for at_once in [1, 8]:
     reply = web.post("/batch", params={"at_once": at_once}, json=queries)
     print(f"at_once={at_once}: {reply.elapsed.total_seconds():.1f} s")
@@ -337,27 +363,38 @@ the upstream batch them.
 ## The finished gateway
 
 The folder `servinglab/apps/gateway/` holds these routes in a form to copy, with validation and the
-defences of the next chapter. It also speaks OpenAI's API, so your users need only a new address,
-and never see the upstream's key. `cors_origins` lists the websites whose pages may call it from a
-browser, a rule that chapter 20 explains.
+defences of the next chapter. It also speaks OpenAI's API, so your users need only a new address
+and one of its `caller_keys`, and never see the upstream's key. Outside a notebook, list those keys
+in `GATEWAY_API_KEYS`, separated by commas. With none, the gateway refuses to start.
+`cors_origins` lists the websites whose pages may call it from a browser, a rule that chapter 20
+explains.
 """
 
 # %% finished
 from servinglab.apps.gateway import Gateway, Settings
 
-settings = Settings(base_url=BASE_URL, api_key=KEY, tiers=TIERS, cors_origins=["https://app.test"])
+keys = {"api_key": KEY, "caller_keys": [CALLER_KEY]}
+settings = Settings(base_url=BASE_URL, **keys, tiers=TIERS, cors_origins=["https://app.test"])
 app = Gateway.options(ray_actor_options=cluster.this_node).bind(settings)
 cluster.run(app, name="gateway", route_prefix="/api")
 
 # %% sdk
 from openai import NotFoundError, OpenAI
 
-client = OpenAI(base_url=f"{cluster.url}/api/v1", api_key="unused")
+client = OpenAI(base_url=f"{cluster.url}/api/v1", api_key=CALLER_KEY)
 print(client.chat.completions.create(model=SMALL, **question).choices[0].message.content)
 try:
     client.chat.completions.create(model="huge", **question)
 except NotFoundError as error:
     print(error.status_code, error.body["message"])
+
+# %% stranger-text [markdown]
+"""
+**Predict.** Another user of this machine finds the port, and has no key. What do they get?
+"""
+
+# %% stranger tags=["nbval-check-output"]
+httpx.post(f"{cluster.url}/api/chat", json=question).status_code
 
 # %% stop
 cluster.stop()
@@ -366,12 +403,13 @@ if server:
 
 # %% takeaways [markdown]
 """
-The gateway does not ask who is calling. Before you open it to a network, put authentication in
-front of it, or anyone can spend your key.
+A 401, and the upstream is never called. Give each caller a key of their own, so that you can take one
+away. Before you open the gateway to a network, put TLS in front of it, or the keys travel as plain text.
 
 ## Takeaways
 
-- Keep the key in the gateway's environment, and offer tiers in place of model names.
+- Keep the upstream's key in the gateway's environment, and ask every caller for a key of their own.
+- Offer tiers in place of model names, and add nothing else that the caller did not ask for.
 - A failure needs a failing status: 4xx if the caller must change something, and 5xx if you must.
 - Await every slow call, and relay a stream without parsing it as one document.
 - Refuse unknown names. Run a batch's queries concurrently, up to a bound.

@@ -13,6 +13,8 @@ Allow 45 minutes.
 """
 
 # %% picture
+import secrets
+
 import httpx
 import pandas as pd
 
@@ -43,25 +45,28 @@ cluster = start_ray("ray start --head --num-cpus 2", quiet=True)
 # %% settings-text [markdown]
 """
 This is the finished gateway of chapter 10. Its tiers `fast`, `balanced` and `precise` use the
-models `small`, `medium` and `large`. `timeout_s` bounds one attempt, and `deadline_s` bounds all
-attempts together. The times are short so that you need not wait.
+models `small`, `medium` and `large`. Callers need the random `KEY`. `timeout_s` bounds how long the
+upstream may be silent in one attempt, and `deadline_s` bounds all attempts together. The times are
+short so that you need not wait. Their defaults are 600 s and 1,200 s.
 """
 
 # %% settings
 from servinglab.apps.gateway import Gateway, Settings
 
+KEY = secrets.token_urlsafe()
 upstream = {"base_url": f"{proxy.url}/v1", "api_key": server.api_key, "redis_url": redis.url}
 patience = {"timeout_s": 5, "deadline_s": 15, "attempts": 3, "backoff_s": 0.5}
-settings = Settings(**upstream, **patience, fallbacks={"large": "small"})
+settings = Settings(**upstream, **patience, caller_keys=[KEY], fallbacks={"large": "small"})
 gateway = Gateway.options(ray_actor_options=cluster.this_node)
 cluster.run(gateway.bind(settings), name="gateway")
 
 # %% ask
 question = {"messages": [{"role": "user", "content": "Describe a harbour."}], "max_tokens": 8}
+web = httpx.Client(base_url=cluster.url, headers={"Authorization": f"Bearer {KEY}"})
 
 
 def ask(tier: str = "fast", timeout: float = 60, **more: object) -> httpx.Response:
-    return httpx.post(f"{cluster.url}/chat", json=question | {"tier": tier} | more, timeout=timeout)
+    return web.post("/chat", json=question | {"tier": tier} | more, timeout=timeout)
 
 
 ask().status_code
@@ -101,6 +106,9 @@ These may be gone a moment later, so they are worth a **retry**. A 400, a bad re
 pause doubles each time, which is **exponential backoff**, and it is partly random so that clients
 do not all return together. If the upstream sends `Retry-After`, the gateway waits at least that
 long.
+
+Read the error's `code` too. A 429 with `insufficient_quota` means that the account has no money
+left, so the gateway never retries it.
 """
 
 # %% source
@@ -173,7 +181,7 @@ The opposite mistake is to retry in every layer. The OpenAI SDK retries twice by
 # %% layers tags=["nbval-check-output"]
 from openai import APIError, OpenAI
 
-client = OpenAI(base_url=f"{cluster.url}/v1", api_key="unused")
+client = OpenAI(base_url=f"{cluster.url}/v1", api_key=KEY)
 proxy.reset()
 proxy.inject(status=503, times=None)
 try:
@@ -236,7 +244,7 @@ proxy.inject(delay=0.5, times=None)
 for limit in [-1, 4]:
     narrow = gateway.options(max_ongoing_requests=4, max_queued_requests=limit)
     cluster.run(narrow.bind(settings), name="gateway")
-    door = JsonEndpoint(f"{cluster.url}/chat")
+    door = JsonEndpoint(f"{cluster.url}/chat", api_key=KEY)
     arrivals = [0.02 * user for user in range(24)]
     runs[f"max_queued_requests={limit}"] = run_load(door, [question] * 24, arrivals=arrivals)
 
@@ -253,8 +261,9 @@ Those that are admitted wait only a short, known time.
 
 ## Do not ask twice
 
-The gateway keeps answers in Redis, which all its replicas share. The key is a hash of the whole
-request. Only requests with `temperature` 0 are cached, because the others are meant to differ.
+The gateway keeps answers in Redis, which all its replicas share. The cache key is a hash of the
+whole request and of who sent it, so no caller can learn what another has asked. Only requests with
+`temperature` 0 are cached, because the others are meant to differ.
 """
 
 # %% cache
@@ -314,10 +323,11 @@ then together, and let vLLM count the tokens.
 # %% bulk
 queries = [f"Describe harbour {number}." for number in range(8)]
 options = {"max_tokens": 16, "ignore_eos": True}
+bulk = JsonEndpoint(f"{cluster.url}/batch", api_key=KEY)
 for size in [1, 8]:
     bodies = [options | {"queries": queries[at : at + size]} for at in range(0, 8, size)]
     with server.watch() as recording:
-        load = run_load(JsonEndpoint(f"{cluster.url}/batch"), bodies, concurrency=1, progress=False)
+        load = run_load(bulk, bodies, concurrency=1, progress=False)
     tokens = sum(
         recording.increase(f"vllm:{kind}_tokens_total") for kind in ["prompt", "generation"]
     )

@@ -1,9 +1,12 @@
 """Passes requests to a real upstream, and spoils the ones it is told to: PORT UPSTREAM_URL
 
 POST /_faults adds a fault, POST /_reset forgets faults and calls, and GET /_calls lists calls.
+These three need the bearer key in FAULT_PROXY_KEY, which other users of the machine do not have.
 """
 
 import asyncio
+import hmac
+import os
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -11,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
+from aiohttp.typedefs import Handler
 
 
 @dataclass
@@ -119,13 +123,25 @@ def injected(fault: Fault) -> web.Response:
     return web.json_response(body, status=fault.status or 500, headers=headers)
 
 
+def guarded(handler: Handler) -> Handler:
+    expected = f"Bearer {os.environ['FAULT_PROXY_KEY']}".encode()
+
+    async def with_key(request: web.Request) -> web.StreamResponse:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, expected):
+            raise web.HTTPUnauthorized
+        return await handler(request)
+
+    return with_key
+
+
 if __name__ == "__main__":
     proxy = Proxy(sys.argv[2])
     app = web.Application(client_max_size=10_000_000)
     app.cleanup_ctx.append(proxy.session)
-    app.router.add_post("/_faults", proxy.add_fault)
-    app.router.add_post("/_reset", proxy.reset)
-    app.router.add_get("/_calls", proxy.list_calls)
+    app.router.add_post("/_faults", guarded(proxy.add_fault))
+    app.router.add_post("/_reset", guarded(proxy.reset))
+    app.router.add_get("/_calls", guarded(proxy.list_calls))
     app.router.add_route("*", "/{path:.*}", proxy.handle)
     options: dict[str, Any] = {"handler_cancellation": True, "shutdown_timeout": 0.1}
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, **options)

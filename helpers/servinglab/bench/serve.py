@@ -1,5 +1,6 @@
 """What Ray Serve and the gateway cost, in front of vLLM."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -43,12 +44,12 @@ def serve_overhead() -> Iterator[Pair]:
 
 @contextmanager
 def gateway_latency() -> Iterator[Pair]:
-    def latency(url: str) -> dict[str, float]:
+    def latency(url: str, key: str) -> dict[str, float]:
         bodies = [
             {"model": profile().model, "messages": chat.prompt, "max_tokens": 1, "temperature": 0}
             for chat in chat_requests(LONE_REQUESTS + 5, max_tokens=1)
         ]
-        target = JsonEndpoint(f"{url}/v1/chat/completions")
+        target = JsonEndpoint(f"{url}/v1/chat/completions", api_key=key)
         results = run_load(target, bodies[5:], concurrency=1, warmup=bodies[:5], progress=False)
         return {"median_ms": 1000 * float(all_answered(results)["latency"].median())}
 
@@ -57,8 +58,13 @@ def gateway_latency() -> Iterator[Pair]:
         upstream = {"base_url": f"{server.url}/v1", "api_key": server.api_key, "redis_url": ""}
         gateway: Any = Gateway
         gateway = gateway.options(ray_actor_options=cluster.this_node)
-        cluster.run(gateway.bind(Settings.model_validate(upstream | {"tiers": tiers})))
-        sides = {"gateway": partial(latency, cluster.url), "direct": partial(latency, server.url)}
+        key = secrets.token_urlsafe()
+        settings = Settings.model_validate(upstream | {"tiers": tiers, "caller_keys": key})
+        cluster.run(gateway.bind(settings))
+        sides = {
+            "gateway": partial(latency, cluster.url, key),
+            "direct": partial(latency, server.url, server.api_key),
+        }
         yield Pair(sides, about(1, LONE_REQUESTS) | {"output_tokens": 1})
 
 

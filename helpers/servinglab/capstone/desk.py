@@ -1,5 +1,6 @@
 """The help desk's real servers: set up as a design says, within the budget, and then loaded."""
 
+import secrets
 import tempfile
 import warnings
 from collections.abc import AsyncIterator, Mapping
@@ -49,6 +50,7 @@ class Desk:
 
     def __init__(self, model: str) -> None:
         self._model = model
+        self._key = secrets.token_urlsafe()  # what the gateway asks of its callers
         self._flags: str | None = None
         self._deployed: object = None
         with ExitStack() as self._running:
@@ -113,7 +115,7 @@ class Desk:
     def _deploy(self, options: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         upstream = {"base_url": f"{self.proxy.url}/v1", "api_key": self.vllm.api_key}
         try:
-            settings = Settings(**{**given, **upstream, "redis_url": ""})
+            settings = Settings(**{**given, **upstream, "redis_url": "", "caller_keys": self._key})
             with warnings.catch_warnings(action="ignore"):
                 placed = {**options, "ray_actor_options": self.cluster.this_node}
                 gateway = Gateway.options(**placed)  # type: ignore[attr-defined]
@@ -128,7 +130,7 @@ class Desk:
 
     def _play(self, phase: str, choose: ChooseTier) -> tuple[pd.DataFrame, dict[str, float]]:
         tickets = trace().query("phase == @phase")
-        target = _Pipeline(self._sorter, choose, f"{self.cluster.url}/chat")
+        target = _Pipeline(self._sorter, choose, f"{self.cluster.url}/chat", self._key)
         requests = list(tickets.itertuples())
         if phase == "burst":
             with self.vllm.watch(interval=1) as vllm, self.triton.count_batches(MODEL) as batches:
@@ -160,10 +162,12 @@ class _Pipeline:
     sorter: Sorter
     choose: ChooseTier
     url: str
+    key: str = field(repr=False)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send[Any]]:
-        async with self.sorter.asking(self.choose) as tier_of, open_session(self.url, {}) as http:
+        key = {"Authorization": f"Bearer {self.key}"}
+        async with self.sorter.asking(self.choose) as tier_of, open_session(self.url, key) as http:
 
             async def send(ticket: Any, reply: Reply) -> None:
                 body = {

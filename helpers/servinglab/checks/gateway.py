@@ -100,7 +100,9 @@ def shop_settings(
     proxy.reset()
     body = {"messages": question()["messages"], "ignore_eos": True}
     wanted = {"draft": ("small", 8), "final": ("large", 24), None: ("small", 8)}
-    web = httpx.Client(headers={"Origin": ORIGIN}, timeout=60, trust_env=False)
+    web = httpx.Client(
+        headers={"Origin": ORIGIN} | serve_lab.AS_CALLER, timeout=60, trust_env=False
+    )
     with serve_lab.deployed(cluster, app), web:
         for tier, expected in wanted.items():
             reply = web.post(serve_lab.url_of(cluster, "/chat"), json=body | {"tier": tier})

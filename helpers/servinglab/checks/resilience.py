@@ -118,7 +118,13 @@ def bad_day(
             proxy.inject(model="medium", status=503, times=None)
             proxy.inject(model="small", status=503, times=2)
             url = serve_lab.url_of(cluster, "/chat")
-            reply = httpx.post(url, json=question(model=model), timeout=60, trust_env=False)
+            reply = httpx.post(
+                url,
+                json=question(model=model),
+                headers=serve_lab.AS_CALLER,
+                timeout=60,
+                trust_env=False,
+            )
             calls = proxy.calls()
             proxy.reset()
             seen = ", ".join(calls["model"] + " " + calls["outcome"])

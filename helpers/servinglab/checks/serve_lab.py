@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import secrets
 import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ from servinglab.servers.vllm import VllmServer
 NAME = "check"
 START_SECONDS = 300
 ANSWER_SECONDS = 60
+_GATEWAY_KEY = secrets.token_urlsafe()
+AS_CALLER = {"Authorization": f"Bearer {_GATEWAY_KEY}"}  # the headers for a call to `gateway`
 
 Result = TypeVar("Result")
 
@@ -131,5 +134,5 @@ def gateway(cluster: RayCluster, proxy: FaultProxy, server: VllmServer, given: A
     from servinglab.apps.gateway import Gateway, Settings
 
     upstream = {"base_url": f"{proxy.url}/v1", "api_key": server.api_key, "redis_url": ""}
-    settings = call(lambda: Settings(**given | upstream))
+    settings = call(lambda: Settings(**given | upstream | {"caller_keys": _GATEWAY_KEY}))
     return with_options(Gateway, {"ray_actor_options": cluster.this_node}).bind(settings), settings

@@ -2,6 +2,7 @@
 
 import json
 import math
+import secrets
 import sys
 
 import pandas as pd
@@ -67,7 +68,9 @@ def start_fault_proxy(upstream_url: str, *, name: str = "fault proxy") -> FaultP
     upstream = checked_url(upstream_url)
     port = Port()
     command = [sys.executable, "-P", str(PACKAGE / "apps/fault_proxy.py"), str(port.number)]
-    process = Supervised(name, [*command, upstream], ports=[port])
-    proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process)
+    key = secrets.token_urlsafe()
+    process = Supervised(name, [*command, upstream], env={"FAULT_PROXY_KEY": key}, ports=[port])
+    headers = {"Authorization": f"Bearer {key}"}
+    proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process, headers)
     process.wait_until(lambda: proxy._answers("/_calls"), timeout=120)
     return proxy

@@ -1,6 +1,6 @@
-"""One door to any OpenAI-compatible server: tiers, timeouts, retries, fallback and a cache.
+"""One door to any OpenAI-compatible server: keys, tiers, timeouts, retries, fallback and a cache.
 
-UPSTREAM_BASE_URL=http://127.0.0.1:8001/v1 serve run gateway:build
+GATEWAY_API_KEYS=KEY,KEY UPSTREAM_BASE_URL=http://127.0.0.1:8001/v1 serve run gateway:build
 """
 
 from .deployment import Gateway, build

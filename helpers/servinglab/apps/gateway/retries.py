@@ -10,6 +10,8 @@ from typing import Generic, TypeVar
 from .failure import Failure
 from .settings import Settings
 
+LONGEST_WAIT_S = 120  # A longer `Retry-After` goes to the caller, and does not hold a place here.
+
 Result = TypeVar("Result")
 
 
@@ -29,16 +31,18 @@ async def persist(
         for attempt in range(settings.attempts):
             made += 1
             try:
-                limit = min(settings.timeout_s, deadline - time.monotonic())
-                return Answered(await within(limit, call(name)), name, made)
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    return Answered(await call(name), name, made)
+            except TimeoutError:
+                failure = too_late(settings)
             except Failure as error:
                 failure = error
             wait = pause(failure, attempt, settings.backoff_s)
-            last = attempt + 1 == settings.attempts
+            last = attempt + 1 == settings.attempts or (failure.retry_after_s or 0) > LONGEST_WAIT_S
             if last or not failure.retry or time.monotonic() + wait >= deadline:
                 break
             await asyncio.sleep(wait)
-        if failure.callers_fault or time.monotonic() >= deadline:
+        if not failure.fall_back or time.monotonic() >= deadline:
             break
     failure.attempts = made
     raise failure
@@ -50,9 +54,5 @@ def pause(failure: Failure, attempt: int, backoff_s: float) -> float:
     return max(backoff, failure.retry_after_s or 0)
 
 
-async def within(seconds: float, work: Awaitable[Result]) -> Result:
-    """A timeout is not retried: the upstream is busy, and a second copy would add to that."""
-    try:
-        return await asyncio.wait_for(work, seconds)
-    except TimeoutError:
-        raise Failure(504, f"The upstream sent nothing for {seconds:.3g} s.") from None
+def too_late(settings: Settings) -> Failure:
+    return Failure(504, f"The upstream gave no answer within {settings.deadline_s:g} s.")

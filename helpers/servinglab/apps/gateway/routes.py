@@ -1,8 +1,7 @@
 """The gateway's HTTP routes, as a plain FastAPI application."""
 
 import asyncio
-import json
-import math
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,40 +9,53 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import StreamingResponse
 from pydantic import Field
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from .failure import Failure
+from .doorkeeper import OPEN_PATH, Doorkeeper
+from .failure import Failure, json_response
 from .service import ChatRequest, Options, Service
 from .settings import Settings
+from .uploads import Uploads
 
 MOST_QUERIES = 256
-LARGEST_BODY_BYTES = 2_000_000
+OUR_HEADERS = [
+    "X-Model",
+    "X-Attempts",
+    "X-Cache",
+    "X-Should-Retry",
+    "Retry-After",
+    "Retry-After-Ms",
+]
 
 
 class BatchRequest(Options):
     queries: list[str] = Field(min_length=1, max_length=MOST_QUERIES)
 
 
-def create_api(settings: Settings, replica: str = "") -> FastAPI:
+def create_api(
+    settings: Settings, replica: str = "", places: Callable[[], int] = lambda: 100
+) -> FastAPI:
+    """`places` tells how many requests the server lets this application hold at once."""
     api = FastAPI(exception_handlers={Failure: _refusal, RequestValidationError: _bad_request})
-    api.add_middleware(RequestBodyLimitMiddleware, max_body_size=LARGEST_BODY_BYTES)
+    api.add_middleware(Doorkeeper, settings, Uploads(places))
+    # Added last, so it comes first: a browser's preflight request carries no key.
     api.add_middleware(
         CORSMiddleware,
         allow_origins=settings.cors_origins,
         allow_credentials=True,
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["X-Model", "X-Attempts", "X-Cache", "Retry-After"],
+        expose_headers=OUR_HEADERS,
     )
     service = Service(settings)
 
-    @api.get("/health")
+    @api.get(OPEN_PATH)
     async def health() -> dict[str, str]:
         return {"status": "ok", "replica": replica}
 
     @api.get("/models")
     async def tiers() -> dict[str, Any]:
-        return {"default": settings.default_tier, "tiers": settings.tiers}
+        offered = {name: {"model": tier.model, **tier.cap} for name, tier in settings.tiers.items()}
+        return {"default": settings.default_tier, "tiers": offered}
 
     @api.get("/v1/models")
     async def models() -> dict[str, Any]:
@@ -53,27 +65,28 @@ def create_api(settings: Settings, replica: str = "") -> FastAPI:
     @api.post("/chat")
     @api.post("/generate")
     @api.post("/v1/chat/completions")
-    async def chat(request: ChatRequest) -> Response:
+    async def chat(request: ChatRequest, http: Request) -> Response:
         if request.stream:
             events, headers = await service.stream(request)
             return StreamingResponse(events, headers=headers, media_type="text/event-stream")
-        answer, headers = await service.whole(request)
-        return _json(answer, 200, headers)
+        answer, headers = await service.whole(request, http.state.caller)
+        return json_response(answer, 200, headers)
 
     @api.post("/batch")
-    async def batch(request: BatchRequest) -> Response:
+    async def batch(request: BatchRequest, http: Request) -> Response:
         service.tier(request)
-        options = request.model_dump(exclude={"queries"}) | {"stream": False}
-        places = asyncio.Semaphore(settings.batch_concurrency)
+        options = request.model_dump(exclude={"queries", "stream", "stream_options"})
+        turns = asyncio.Semaphore(settings.batch_concurrency)
 
         async def answer(query: str) -> dict[str, Any]:
             messages = [{"role": "user", "content": query}]
             single = ChatRequest.model_validate(options | {"messages": messages})
             try:
-                async with places:
-                    reply, headers = await service.whole(single)
+                async with turns:
+                    reply, headers = await service.whole(single, http.state.caller)
             except Failure as failure:
-                return {"status": failure.status, "error": str(failure)}
+                about = {name: failure.details.get(name) for name in ("code", "param")}
+                return {"status": failure.status, "error": str(failure), **about}
             text = reply["choices"][0]["message"].get("content")
             about = {"model": headers["X-Model"], "usage": reply.get("usage")}
             return {"status": 200, "text": text, **about}
@@ -82,24 +95,19 @@ def create_api(settings: Settings, replica: str = "") -> FastAPI:
         failed = [result["status"] for result in results if result["status"] != 200]
         # 207 says "look at each result". With no success at all, the batch itself has failed.
         status = max(failed) if len(failed) == len(results) else 207 if failed else 200
-        return _json({"total": len(results), "failed": len(failed), "results": results}, status)
+        return json_response(
+            {"total": len(results), "failed": len(failed), "results": results}, status
+        )
 
     return api
 
 
 async def _refusal(_request: Request, failure: Failure) -> Response:
-    headers = {"X-Attempts": str(failure.attempts)}
-    if failure.retry_after_s is not None:
-        headers["Retry-After"] = str(math.ceil(failure.retry_after_s))
-    return _json(failure.body(), failure.status, headers)
+    return failure.response()
 
 
-async def _bad_request(request: Request, error: RequestValidationError) -> Response:
+async def _bad_request(_request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
-    field = ".".join(map(str, first["loc"][1:])) or "body"
-    return await _refusal(request, Failure(400, f"{field}: {first['msg']}"))
-
-
-def _json(body: Any, status: int, headers: dict[str, str] | None = None) -> Response:
-    # Escaped, because half of a surrogate pair is valid JSON and is not valid UTF-8.
-    return Response(json.dumps(body), status, headers, media_type="application/json")
+    # For broken JSON, the location is an offset and not a field.
+    field = "" if first["type"] == "json_invalid" else ".".join(map(str, first["loc"][1:]))
+    return Failure(400, f"{field or 'body'}: {first['msg']}", {"param": field or None}).response()

@@ -1,122 +1,131 @@
-"""One call to the upstream, and what each way of failing means for our own caller."""
+"""One call to the upstream, for a whole answer or for a stream."""
 
 import asyncio
 import json
-import math
-from collections.abc import AsyncGenerator
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx
 
+from .events import DONE, data_of, split_events
 from .failure import Failure
+from .retries import too_late
 from .settings import Settings
+from .upstream_errors import member, parsed, raise_error_inside, refusal
 
-RETRY_STATUSES = {408, 429, 500, 502, 503, 504}
-LONGEST_MESSAGE = 500
+CONNECT_S = 10
+# A comment that we pass on fixes our status at 200, and ends the retries. So the early ones are
+# held back, but not for so long that the caller, or a proxy in between, takes us for dead.
+HOLD_COMMENTS_S = 15
 SHORTEST_SECRET = 8  # A stand-in key such as "EMPTY" is also an ordinary word.
+
+
+class _BrokenOff(Failure):
+    """The connection closed or fell silent. After a complete answer, that does no harm."""
 
 
 class Upstream:
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._key = settings.api_key.get_secret_value()
+        base = httpx.URL(settings.base_url)  # It may have a query, such as Azure's api-version.
+        self._url = base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
+        key = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.AsyncClient(
-            base_url=settings.base_url,
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=None,  # httpx times each read, so a slow drip would never end.
+            headers={"Content-Type": "application/json"} | key,
+            # httpx times each read, so any byte is a sign of life. The deadline ends a slow drip.
+            timeout=httpx.Timeout(settings.timeout_s, connect=min(CONNECT_S, settings.timeout_s)),
             limits=httpx.Limits(max_connections=None),  # Serve does the limiting.
-            trust_env=urlsplit(settings.base_url).hostname not in ("127.0.0.1", "localhost"),
+            trust_env=base.host not in ("127.0.0.1", "localhost", "::1"),
         )
 
     async def whole(self, payload: dict[str, Any]) -> dict[str, Any]:
-        response = await self._send(payload, stream=False)
-        try:
-            answer: dict[str, Any] = json.loads(self._redacted(response.text))
-            answer["choices"][0]["message"].get("content")
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise Failure(502, "The upstream's reply is not a chat completion.") from None
+        async with self._call(payload) as response:
+            answer: dict[str, Any] = await self._json(response)
+        if not isinstance(member(answer, "choices", 0, "message"), dict):
+            raise Failure(502, "The upstream's reply is not a chat completion.")
         return answer
 
     async def events(self, payload: dict[str, Any]) -> AsyncGenerator[str]:
-        """Whole server-sent events, up to `[DONE]`. Half an event is never passed on."""
-        response = await self._send(payload, stream=True)
+        """The stream's events. They end with `[DONE]` if the answer is complete, or raise."""
+        began, answering, progress = time.monotonic(), False, _Progress(payload)
         try:
-            waiting = b""
-            async for received in response.aiter_bytes():
-                *events, waiting = (waiting + received).replace(b"\r\n", b"\n").split(b"\n\n")
-                for event in (event.decode(errors="replace") for event in events):
-                    if "data:" not in event:
-                        continue  # a keep-alive comment
-                    self._refuse_error(event)
-                    yield self._redacted(event) + "\n\n"
-                    if event.partition("data:")[2].strip() == "[DONE]":
-                        return
-        except httpx.HTTPError:
-            pass
-        finally:
-            await asyncio.shield(response.aclose())  # This makes the upstream stop generating.
-        raise Failure(502, "The upstream's stream ended before the answer did.", retry=True)
+            async with self._call(payload) as response:
+                if response.headers.get("Content-Type", "").startswith("application/json"):
+                    await self._json(response)
+                    raise Failure(502, "The upstream's reply is not a stream.")
+                async for received in split_events(response.aiter_bytes()):
+                    event, waited = self._redacted(received), time.monotonic() - began
+                    if (data := data_of(event)) == DONE:
+                        progress.done = True
+                        break
+                    raise_error_inside(chunk := parsed(data))
+                    progress.note(chunk)
+                    answering = answering or bool(data)
+                    if not answering and waited > self._settings.deadline_s:
+                        raise too_late(self._settings)
+                    if answering or waited > HOLD_COMMENTS_S:
+                        yield f"{event}\n\n"
+        except _BrokenOff:
+            if not progress.complete:
+                raise
+        if not progress.complete:
+            raise _ended_early()
+        yield f"data: {DONE}\n\n"
 
-    async def _send(self, payload: dict[str, Any], *, stream: bool) -> httpx.Response:
-        request = self._client.build_request(
-            "POST",
-            "chat/completions",
-            content=json.dumps(payload),
-            headers={"Content-Type": "application/json"},
-        )
+    @asynccontextmanager
+    async def _call(self, payload: dict[str, Any]) -> AsyncIterator[httpx.Response]:
+        """Gives a reply with the status 200, and turns every other outcome into a `Failure`."""
+        request = self._client.build_request("POST", self._url, content=json.dumps(payload))
+        response = None
         try:
-            response = await self._client.send(request, stream=stream)
-            if response.status_code == 200:
-                return response
-            await response.aread()
+            response = await self._client.send(request, stream=True)
+            if response.status_code != 200:
+                await response.aread()
+                raise refusal(response.status_code, self._redacted(response.text), response.headers)
+            yield response
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            # Not retried: the upstream is busy, and a second copy would add to that.
+            message = f"The upstream sent nothing for {self._settings.timeout_s:g} s."
+            raise _BrokenOff(504, message) from None
         except httpx.HTTPError as error:  # Its text and its traceback can quote our headers.
+            if response is not None:
+                raise _ended_early() from None
             message = f"The upstream cannot be reached: {type(error).__name__}"
             raise Failure(502, message, retry=True) from None
-        raise self._failure(response)
+        finally:
+            if response is not None:
+                await asyncio.shield(response.aclose())  # This makes the upstream stop generating.
 
-    def _failure(self, response: httpx.Response) -> Failure:
-        theirs = response.status_code
-        if theirs in (401, 403):  # The caller's credentials are not at fault. Ours are.
-            return Failure(502, "The upstream refused the gateway's key.")
-        # A 404 is about a model or a path from our settings, so it is not the caller's either.
-        ours = theirs if theirs in (400, 413, 422, 429, 503, 504) else 502
-        return Failure(
-            ours,
-            f"The upstream answered {theirs}: {self._message(response.text)}",
-            retry=theirs in RETRY_STATUSES,
-            retry_after_s=seconds_to_wait(response.headers.get("Retry-After", "")),
-        )
-
-    def _refuse_error(self, event: str) -> None:
-        data = event.partition("data:")[2]
-        try:
-            failed = '"error"' in data and json.loads(data).get("error")
-        except (ValueError, AttributeError):
-            failed = False
-        if failed:
-            raise Failure(502, f"The upstream failed: {self._message(data)}", retry=True)
-
-    def _message(self, body: str) -> str:
-        try:
-            body = str(json.loads(body)["error"]["message"])
-        except (ValueError, LookupError, TypeError):
-            body = body.strip()
-        return self._redacted(body)[:LONGEST_MESSAGE]
+    async def _json(self, response: httpx.Response) -> Any:
+        await response.aread()
+        raise_error_inside(body := parsed(self._redacted(response.text)))
+        return body
 
     def _redacted(self, text: str) -> str:
         return text.replace(self._key, "HIDDEN") if len(self._key) >= SHORTEST_SECRET else text
 
 
-def seconds_to_wait(retry_after: str) -> float | None:
-    """The header holds either seconds or a date."""
-    try:
-        seconds = float(retry_after)
-    except ValueError:
-        try:
-            date = parsedate_to_datetime(retry_after)
-        except (ValueError, OverflowError):
-            return None
-        seconds = (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
-    return max(0.0, seconds) if math.isfinite(seconds) else None
+class _Progress:
+    """Not every server sends `[DONE]`. Its answer is complete when each choice has finished."""
+
+    def __init__(self, payload: dict[str, Any]) -> None:
+        self.done = False
+        self._wanted = payload["n"] if isinstance(payload.get("n"), int) else 1
+        self._finished: set[str] = set()
+
+    def note(self, chunk: Any) -> None:
+        choices = member(chunk, "choices")
+        for choice in choices if isinstance(choices, list) else []:
+            if member(choice, "finish_reason"):
+                self._finished.add(str(member(choice, "index")))
+
+    @property
+    def complete(self) -> bool:
+        return self.done or len(self._finished) >= max(1, self._wanted)
+
+
+def _ended_early() -> Failure:
+    return _BrokenOff(502, "The upstream's reply ended before the answer did.", retry=True)
