@@ -6,46 +6,100 @@ import re
 import sys
 from importlib.metadata import packages_distributions
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import openai
 import pytest
 import yaml
 from packaging.utils import canonicalize_name
+from ray.serve.config import AutoscalingConfig
 
 from network import run_isolated
+from servinglab.apps import vllm_chat
 from servinglab.apps.gateway import Settings
 from servinglab.book.chapters import select
 from servinglab.book.source import read_cells
 from servinglab.environment.install import ensure_triton
 from servinglab.export import generated, project
+from servinglab.export.catalogue import PROJECTS
 from servinglab.paths import PACKAGE, deploy_folder
 from support import servinglab
 
 TEMPLATES = deploy_folder() / "projects"
+# What the lessons set so that a server is small or quick. An export leaves them to the server.
+SHRINKING_FLAGS = (
+    r"--(?:max-model-len|max-num-seqs|max-num-batched-tokens|num-gpu-blocks-override|num-cpus"
+    r"|object-store-memory|exit-timeout-secs)|APP_(?:\w*DEADLINE_S|ATTEMPTS|MOST_IN_FLIGHT)"
+)
 
 
 def lesson(number):
     return {cell.id: cell.text for cell in read_cells(select([number])[0].source / "lesson.py")}
 
 
-def application(name):
-    return yaml.safe_load((TEMPLATES / name / "serve.yaml").read_text())["applications"][0]
+def application(folder):
+    return yaml.safe_load((folder / "serve.yaml").read_text())["applications"][0]
 
 
-def test_the_configs_are_those_that_the_lessons_run():
+def test_the_exports_are_the_services_that_the_lessons_run():
     names = {"cluster": SimpleNamespace(port=8000)}
     exec(lesson("09")["yaml"] + "\n" + lesson("09")["mend"].partition("config.write")[0], names)
-    [taught] = yaml.safe_load(names["mended"])["applications"]
-    assert application("autoscaling")["deployments"] == taught["deployments"]
-
-    names = {"Settings": Settings, "upstream": {"base_url": "http://127.0.0.1/v1"}}
-    exec(
-        "\n".join(re.findall(r"^(?:patience|settings) = .*", lesson("11")["settings"], re.M)), names
-    )
-    assert Settings(**application("resilience")["args"], **names["upstream"]) == names["settings"]
-
-    flags = re.search(r'flags = f"(.*) \{budget\}"', lesson("04")["batched"])[1]
-    assert f"{flags} 512" in (TEMPLATES / "tuning_vllm/start.sh").read_text()
+    [taught] = yaml.safe_load(names["mended"])["applications"][0]["deployments"]
+    [exported] = application(TEMPLATES / "autoscaling")["deployments"]
+    for deployment in (taught, exported):  # All but the times, which the lesson shortens.
+        scaling = deployment["autoscaling_config"]
+        deployment["autoscaling_config"] = {k: v for k, v in scaling.items() if k[-2:] != "_s"}
+    assert exported == taught
     assert str(generated.WIDE_MODEL) in lesson("13")["models"]
+
+
+def test_the_exported_gateway_caps_nothing_and_waits_as_long_as_openais_client():
+    given = {"base_url": "http://127.0.0.1/v1", "caller_keys": "key"}
+    settings = Settings(**application(TEMPLATES / "resilience")["args"], **given)
+    assert settings == Settings(**given)
+    assert [tier.cap for tier in settings.tiers.values()] == [{}] * 3
+    assert settings.deadline_s > settings.timeout_s >= openai.DEFAULT_TIMEOUT.read
+
+
+def test_the_exported_autoscaler_waits_as_long_as_serves_own():
+    [exported] = application(TEMPLATES / "autoscaling")["deployments"]
+    ours, serves = AutoscalingConfig(**exported["autoscaling_config"]), AutoscalingConfig()
+    times = {name for name in AutoscalingConfig.model_fields if name.endswith("_s")}
+    assert times and ours.model_dump(include=times) == serves.model_dump(include=times)
+
+
+def test_the_exported_engines_have_the_models_context_and_the_machines_memory(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SERVINGLAB_PROFILE", "cpu")
+    monkeypatch.setattr(generated, "total_memory", lambda: 64_000_000_000)
+    generated.add_to(tmp_path, "tuning_vllm")
+    flags = (tmp_path / "hardware.sh").read_text()
+    assert re.findall(r"--kv-cache-memory-bytes (\w+)", flags) == ["8000000000"]
+    assert re.findall(SHRINKING_FLAGS, flags) == []
+
+    generated.add_to(tmp_path, "vllm_behind_serve")
+    served = application(tmp_path)
+    assert served["args"]["kv_cache_memory_bytes"] == 8_000_000_000
+    assert [name for name in served["args"] if name.startswith("max_")] == []
+    assert served["deployments"][0]["max_ongoing_requests"] >= 256
+
+
+def test_the_exported_chat_deployment_adds_no_length_or_temperature_of_its_own(monkeypatch):
+    params = SimpleNamespace(SamplingParams=dict, RequestOutputKind=Mock())
+    monkeypatch.setitem(sys.modules, "vllm.sampling_params", params)  # It takes 10 s to import.
+    replica = Mock(**{"engine.model_config.max_model_len": 8192})
+    request = vllm_chat.ChatRequest(model="m", messages=[{"role": "user", "content": "Hi"}])
+    sampling = vllm_chat.VllmChat.func_or_class.sampling(replica, request, 192)
+    assert (sampling["max_tokens"], sampling["temperature"]) == (8000, 1)
+
+
+def test_no_exported_script_or_config_shrinks_its_server():
+    scripts = {path: path.read_text() for path in TEMPLATES.glob("*/*.sh")}
+    assert {path.parent.name for path in scripts} >= set(PROJECTS)
+    assert [path for path, text in scripts.items() if re.search(SHRINKING_FLAGS, text)] == []
+    config = (TEMPLATES / "dynamic_batching/config.pbtxt").read_text()
+    assert int(re.search(r"max_batch_size: (\d+)", config)[1]) >= 256
 
 
 @pytest.mark.parametrize("chapter", ["11", "00"])

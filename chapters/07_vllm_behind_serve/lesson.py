@@ -73,7 +73,8 @@ print({name: actor[name] for name in ["num_cpus", "num_gpus"]})
 # %% route-text [markdown]
 """
 A plain deployment has only the routes that you write. Here a Pydantic model, `ChatRequest`, checks
-the body's fields and their types. Left out, `temperature` is 0.7 and `max_tokens` is up to 512.
+the body's fields and their types. Left out, `temperature` is 1 and `max_tokens` is the rest of the
+context, as in OpenAI's API.
 
 The route puts the `messages` through the model's chat template to get tokens. A bare prompt
 would skip the template. The route then makes `SamplingParams`, and gives the engine a request id, which must be unique.

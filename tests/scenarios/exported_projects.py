@@ -17,6 +17,7 @@ env = {name: value for name, value in os.environ.items() if not name.startswith(
 env |= {"PYTHONPATH": "", "PYTHON_ENV": sys.prefix, "TRITON_ENV": sys.argv[1]}
 env |= {"APP_USER": "learner", "APP_PASSWORD": "a long test password"}
 env["UPSTREAM_BASE_URL"] = "http://127.0.0.1:8000/v1"
+env["GATEWAY_API_KEYS"] = "first-test-key,second-test-key"
 assert subprocess.run([sys.executable, "-c", "import servinglab"], env=env).returncode
 
 started = []

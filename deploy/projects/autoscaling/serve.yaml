@@ -13,8 +13,5 @@ applications:
           target_ongoing_requests: 4
           upscaling_factor: 1.0
           downscaling_factor: 0.5
-          # Seconds, so that you can watch it scale. In production, wait for minutes.
-          metrics_interval_s: 0.5
-          look_back_period_s: 2
-          upscale_delay_s: 2
-          downscale_delay_s: 2
+          upscale_delay_s: 30
+          downscale_delay_s: 600

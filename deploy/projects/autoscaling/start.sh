@@ -4,4 +4,4 @@ cd "$(dirname "$0")"
 source common.sh
 source ray.sh
 
-serve_on_new_head --num-cpus 8
+serve_on_new_head

@@ -12,8 +12,8 @@ unset RAY_ADDRESS
 # Starts the head with these flags, and runs serve.yaml on it.
 serve_on_new_head() {
   background python -P ray_node.py start --head --block --node-ip-address 127.0.0.1 --port 0 \
-    --include-dashboard false --object-store-memory 100000000 --min-worker-port 0 \
-    --max-worker-port 0 --dashboard-agent-listen-port 0 "$@"
+    --include-dashboard false --min-worker-port 0 --max-worker-port 0 \
+    --dashboard-agent-listen-port 0 "$@"
   local head=$! address=$scratch/ray/ray_current_cluster
   python - "$scratch/serve.yaml" <<'END'
 import os, sys, yaml

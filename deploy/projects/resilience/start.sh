@@ -3,6 +3,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 source common.sh
 : "${UPSTREAM_BASE_URL:?Set it to an OpenAI-compatible server, such as http://127.0.0.1:8001/v1}"
+: "${GATEWAY_API_KEYS:?Set it to the keys that callers must send. README.md shows how to make one}"
 source ray.sh
 
-serve_on_new_head --num-cpus 2
+serve_on_new_head

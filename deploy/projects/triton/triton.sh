@@ -15,7 +15,7 @@ start_triton() {
   background env PATH="$env/bin:$PATH" LD_LIBRARY_PATH="$env/lib" PYTHONHOME="$env" PYTHONPATH= \
     CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS="$(nproc)" \
     "$wheel/bin/tritonserver" --backend-directory "$wheel/backends" \
-    --model-repository "$scratch/models" --exit-timeout-secs 5 \
+    --model-repository "$scratch/models" \
     --http-address "$1" --http-port "$2" --grpc-address "$1" --grpc-port $(($2 + 1)) \
     --metrics-address "$1" --metrics-port $(($2 + 2)) "${@:3}"
 }

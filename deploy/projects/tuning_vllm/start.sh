@@ -5,6 +5,5 @@ source common.sh
 source hardware.sh
 
 # Flags that you give to this script come last, so they win.
-background vllm serve "$MODEL" --max-model-len 2048 --max-num-seqs 16 --max-num-batched-tokens 512 \
-  "${HARDWARE_FLAGS[@]}" --host "$BIND" --port "$PORT" "$@"
+background vllm serve "$MODEL" "${HARDWARE_FLAGS[@]}" --host "$BIND" --port "$PORT" "$@"
 wait -n

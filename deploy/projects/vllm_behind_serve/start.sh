@@ -5,4 +5,4 @@ source common.sh
 source hardware.sh
 source ray.sh
 
-serve_on_new_head --num-cpus 4
+serve_on_new_head

@@ -19,7 +19,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from ray import serve
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-DEFAULT_MAX_TOKENS = 512
 MOST_CHARACTERS = 1_000_000
 
 api = FastAPI()
@@ -51,7 +50,7 @@ class ChatRequest(BaseModel):
     messages: list[Message] = Field(min_length=1)
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    temperature: float = Field(0.7, ge=0, le=2)
+    temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, gt=0, le=1)
     presence_penalty: float = Field(0, ge=-2, le=2)
     frequency_penalty: float = Field(0, ge=-2, le=2)
@@ -199,7 +198,7 @@ class VllmChat:
             raise HTTPException(400, f"The context holds {limit} tokens. You asked for {sizes}.")
         same_names = {"temperature", "top_p", "presence_penalty", "frequency_penalty"}
         return SamplingParams(
-            max_tokens=wanted or min(DEFAULT_MAX_TOKENS, limit - prompt_tokens),
+            max_tokens=wanted or limit - prompt_tokens,
             output_kind=RequestOutputKind.DELTA if request.stream else RequestOutputKind.FINAL_ONLY,
             **request.model_dump(include={*same_names, "seed", "stop", "ignore_eos"}),
         )

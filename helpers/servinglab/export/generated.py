@@ -6,20 +6,22 @@ from pathlib import Path
 import yaml
 
 from servinglab.machine.cuda import USUAL_SHARE
+from servinglab.machine.hardware import total_memory
 from servinglab.machine.profiles import profile
 from servinglab.servers.ray_vllm import vllm_replica
 from servinglab.servers.vllm_settings import ServeCommand, variables
 
 WIDE_MODEL = [784, 4096, 4096, 4096, 10]  # chapter 13's
+MOST_ONGOING = 256  # what vLLM runs at once on most cards
 
 
 def add_to(folder: Path, chapter_name: str) -> None:
     match chapter_name:
         case "tuning_vllm":
             plain = ["vllm", "serve", profile().model, "--host", "127.0.0.1", "--port", "8000"]
-            # Not what happens to be free on the card today.
-            share = ["--gpu-memory-utilization", str(USUAL_SHARE)] * (profile().name == "gpu")
-            full = ServeCommand([*plain, *share]).completed(profile().name, 8000)
+            [(setting, size)] = _memory().items()
+            memory = [f"--{setting.replace('_', '-')}", str(size)]
+            full = ServeCommand([*plain, *memory]).completed(profile().name, 8000)
             flags = full.words[len(plain) :]
             lines = [
                 f"MODEL=${{MODEL:-{profile().model}}}",
@@ -35,6 +37,13 @@ def add_to(folder: Path, chapter_name: str) -> None:
             from servinglab.pretrained import pretrained_repository
 
             pretrained_repository(folder / "models")
+
+
+def _memory() -> dict[str, float]:
+    """vLLM's share of this machine: not a lesson's small cache, nor what is free today."""
+    if profile().name == "gpu":
+        return {"gpu_memory_utilization": USUAL_SHARE}
+    return {"kv_cache_memory_bytes": total_memory() // 8}
 
 
 def _write_hardware(folder: Path, lines: list[str]) -> None:
@@ -53,8 +62,14 @@ def _write_hardware(folder: Path, lines: list[str]) -> None:
 
 def _vllm_config() -> dict[str, object]:
     engine, actor = vllm_replica(profile().model)
+    del engine["max_model_len"]  # The lessons shorten it. vLLM then uses the model's own.
+    engine |= _memory()
     reserved = {name: actor[name] for name in ("num_cpus", "num_gpus")}
-    deployment = {"name": "VllmChat", "max_ongoing_requests": 64, "ray_actor_options": reserved}
+    deployment = {
+        "name": "VllmChat",
+        "max_ongoing_requests": MOST_ONGOING,
+        "ray_actor_options": reserved,
+    }
     application = {"name": "chat", "route_prefix": "/", "import_path": "vllm_chat:build"}
     return {
         "proxy_location": "HeadOnly",

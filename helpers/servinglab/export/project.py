@@ -14,7 +14,6 @@ from servinglab.paths import PACKAGE, deploy_folder
 
 _CLUTTER = shutil.ignore_patterns("__pycache__", ".*")
 _WITH_TORCH = ("pytorch", "torchvision", "gperftools", "gxx", "sysroot_linux-64")
-_CHAT_PROJECTS = ("vllm_behind_serve", "resilience")  # They share the first project's smoke test.
 
 
 def require_empty(folder: Path) -> None:
@@ -41,7 +40,7 @@ def _copy_files(chapter_name: str, folder: Path) -> None:
     project, templates = PROJECTS[chapter_name], deploy_folder() / "projects"
     for name in ("shared", *project.templates, chapter_name):
         shutil.copytree(templates / name, folder, ignore=_CLUTTER, dirs_exist_ok=True)
-    if chapter_name in _CHAT_PROJECTS:
+    if chapter_name == "vllm_behind_serve":  # It has the same API as `vllm serve`.
         shutil.copy(templates / "tuning_vllm/smoke_test.py", folder)
     for source in (PACKAGE / name for name in project.sources):
         if source.is_dir():
