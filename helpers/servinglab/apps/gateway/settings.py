@@ -17,8 +17,8 @@ class Tier(BaseModel):
     model_config = STRICT
 
     model: str
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)  # OpenAI's reasoning models need this one
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)  # for OpenAI's newer models
 
     @property
     def cap(self) -> dict[str, int]:
