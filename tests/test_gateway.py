@@ -88,7 +88,7 @@ def test_tiers_choose_the_model_and_only_a_cap_shortens_an_answer(web, proxy, st
     open_ended = {"messages": ASK["messages"], "ignore_eos": True}
     brief = web.post("/chat", json=open_ended | {"tier": "brief"})
     assert brief.json()["usage"]["completion_tokens"] == 5
-    only_stop = {"tier": "fast", "min_tokens": 20, "stop": list("aeiou0123456789 ")}
+    only_stop = {"tier": "fast", "min_tokens": 20, "stop": [" ", "\n", "e", ","]}
     fast = web.post("/chat", json=open_ended | only_stop).json()
     assert fast["usage"]["completion_tokens"] >= 20
     assert fast["choices"][0]["finish_reason"] == "stop"
