@@ -12,8 +12,10 @@ start_triton() {
   [[ -d $wheel ]] || { echo "Triton is not installed. Run ./install.sh" >&2; exit 1; }
   cp -n "$wheel/python_backend_stubs/3.12/$stub" "$wheel/backends/python/" || true
   cmp -s triton_backend.py "$backend" || install -D -m 644 triton_backend.py "$backend"
+  # Left alone, Triton lets every user of the machine read the shared memory that holds requests.
   background env PATH="$env/bin:$PATH" LD_LIBRARY_PATH="$env/lib" PYTHONHOME="$env" PYTHONPATH= \
     CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS="$(nproc)" \
+    "$env/bin/python" -I -S triton_private.py \
     "$wheel/bin/tritonserver" --backend-directory "$wheel/backends" \
     --model-repository "$scratch/models" \
     --http-address "$1" --http-port "$2" --grpc-address "$1" --grpc-port $(($2 + 1)) \

@@ -12,7 +12,7 @@ class Project:
 
 
 _RAY = ("servers/ray_node.py", "servers/ray_loopback.py")
-_TRITON = ("apps/triton_backend.py",)
+_TRITON = ("apps/triton_backend.py", "servers/triton_private.py")
 _WEB = (
     *("altair", "argon2-cffi", "fastapi", "httpx", "openai", "pillow", "prometheus-client"),
     *("pydantic-settings", "python-multipart", "streamlit", "tokenizers", "uvicorn"),

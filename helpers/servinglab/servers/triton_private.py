@@ -43,6 +43,8 @@ _libc = ctypes.CDLL(None)
 def run(command: list[str]) -> int:
     if not _keep_new_files_private():
         print(NOT_HIDDEN, "shared memory, as seccomp is refused", file=sys.stderr, flush=True)
+    if not any(word.startswith(PREFIX) for word in command):
+        os.execvp(command[0], command)
     try:
         program = _start_with_hidden_arguments(command)
     except (OSError, subprocess.SubprocessError):
