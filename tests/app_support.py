@@ -1,12 +1,18 @@
 import io
+import json
+from contextlib import contextmanager
 
 import numpy as np
+from fastapi.testclient import TestClient
 from PIL import Image
 from skimage import data
 
-from servinglab import start_app, start_triton
+from servinglab import pretrained_repository, start_app, start_triton
+from servinglab.apps.three_tier.api import create_app
+from servinglab.servers.web import PAGE_FOLDER
 
 COFFEE = Image.fromarray(data.coffee())  # By Rachel Michetti, CC0.
+PASSWORD = "long enough"
 
 
 def saved(image, kind="PNG", **options):
@@ -18,7 +24,7 @@ def saved(image, kind="PNG", **options):
 def turned(orientation, method, kind="JPEG"):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    return saved(COFFEE.transpose(method), kind, exif=exif)
+    return saved(COFFEE.transpose(method), kind, exif=exif.tobytes())
 
 
 def deep(dtype, white):
@@ -45,6 +51,33 @@ class Tiers:
     def restart_triton(self):
         ports = [f"--grpc-port={self.triton.grpc_address.split(':')[1]}"]
         self.triton = start_triton([*self._command, *ports])
+
+
+def small_repository(folder):
+    """Labels and the real tokenizer, without weights, for tests in which no model runs."""
+    for name in ("resnet", "sentiment"):
+        (folder / name).mkdir()
+        (folder / name / "labels.txt").write_text("negative\npositive\n")
+    (folder / "sentiment/1").mkdir()
+    (folder / "sentiment/1/model.onnx").touch()
+    return pretrained_repository(folder, "sentiment")
+
+
+@contextmanager
+def in_process(repository, database, monkeypatch):
+    """A client of the service in this process, with the users `one` and `two`."""
+    settings = {"TRITON": "127.0.0.1:9", "REPOSITORY": repository, "DATABASE": database}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"APP_{name}", str(value))
+    with TestClient(create_app()) as client:
+        client.service = client.app_state["service"]
+        for name in ("one", "two"):
+            client.service.accounts.set_password(name, PASSWORD)
+        yield client
+
+
+def sentences(language):
+    return json.loads((PAGE_FOLDER / f"{language}.json").read_bytes())
 
 
 def refusal(reply):

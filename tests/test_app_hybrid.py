@@ -17,6 +17,7 @@ from servinglab import (
     start_triton,
     start_vllm,
 )
+from servinglab.apps.three_tier.page.visit import Visit
 from servinglab.plots.application import break_even_requests
 from servinglab.servers.web import PAGE_FOLDER
 from support import eventually
@@ -55,6 +56,7 @@ def test_the_cost_follows_the_upstreams_own_token_counts(site):
         reply = ask(site.app, GENERAL | CLEARED).json()
     given, made = (counted.increase(f"vllm:{n}_tokens_total") for n in ("prompt", "generation"))
     assert reply["cost"] == pytest.approx((3 * given + 15 * made) / 1e6)
+    assert reply["cut_short"] == (made == GENERAL["max_tokens"])
 
 
 @pytest.mark.slow
@@ -74,7 +76,7 @@ def test_the_page_sends_a_question_out_only_when_the_box_is_ticked(site, monkeyp
     monkeypatch.setenv("APP_API_URL", site.app.url)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # Streamlit replaces it.
     page = AppTest.from_file(PAGE_FOLDER / "page.py", default_timeout=120)
-    page.session_state.token = site.app.token
+    page.session_state.visit = Visit(site.app.user, site.app.token)
     page.run().radio[0].set_value("question").run()
     for ticked in (False, True):
         page.text_area[0].set_value("Name a colour.")
@@ -83,6 +85,7 @@ def test_the_page_sends_a_question_out_only_when_the_box_is_ticked(site, monkeyp
             next(button for button in page.button if button.label == "Ask").click().run()
         assert counted.increase("http_requests_total") == len(page.text) == ticked
         assert (len(page.error), len(page.exception)) == (not ticked, 0)
+        assert not page.checkbox[0].value
 
 
 @pytest.mark.slow

@@ -32,6 +32,10 @@ FORMS = {
     "turned right": (lambda: turned(8, TURN.ROTATE_270), COFFEE),
     "turned TIFF": (lambda: turned(6, TURN.ROTATE_90, "TIFF"), COFFEE),
     "turned WebP": (lambda: turned(6, TURN.ROTATE_90, "WEBP"), COFFEE),
+    "turned HEIC": (lambda: turned(6, TURN.ROTATE_90, "HEIF"), COFFEE),
+    "mirrored HEIC": (lambda: turned(2, TURN.FLIP_LEFT_RIGHT, "HEIF"), COFFEE),
+    "HEIC in tiles": (lambda: saved(COFFEE, "HEIF", tile_size=256, thumbnails=[64]), COFFEE),
+    "10-bit HEIC": (lambda: saved(deep("uint16", 65535), "HEIF"), GREY),
     "broken EXIF": (lambda: saved(COFFEE, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\xff"), COFFEE),
     "grey": (lambda: saved(GREY, "JPEG"), GREY),
     "grey with alpha": (lambda: saved(GREY.convert("LA")), GREY),
@@ -57,6 +61,8 @@ REFUSED = {
     "the start of a JPEG": (lambda: JPEG[:20], 400, "damaged_picture"),
     "half a PNG": (lambda: saved(COFFEE)[:200_000], 400, "damaged_picture"),
     "half a WebP": (lambda: saved(COFFEE, "WEBP")[:9000], 400, "damaged_picture"),
+    "half a HEIC": (lambda: saved(COFFEE, "HEIF")[:5000], 400, "damaged_picture"),
+    "the start of a HEIC": (lambda: saved(COFFEE, "HEIF")[:40], 400, "damaged_picture"),
     "text": (lambda: "안녕".encode(), 415, "not_a_picture"),
     "SVG": (lambda: b"<svg xmlns='http://www.w3.org/2000/svg'/>", 415, "not_a_picture"),
     "PostScript": (lambda: saved(COFFEE, "EPS"), 415, "not_a_picture"),
@@ -86,6 +92,12 @@ def test_a_bad_file_is_refused_by_name_and_never_reaches_triton(case, tiers):
     with tiers.triton.count_batches("resnet") as formed:
         assert refusal(tiers.picture(make())) == tuple(expected)
     assert not formed
+
+
+def test_a_heic_has_the_same_limit_on_pixels(monkeypatch):
+    monkeypatch.setattr(pictures, "MOST_PIXELS", 60 * 40 - 1)
+    with pytest.raises(Failure, match="pixels"):
+        pictures.read_picture(saved(COFFEE.reduce(10), "HEIF"))
 
 
 def test_an_upload_of_unstated_length_is_limited_too(tiers):

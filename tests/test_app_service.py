@@ -73,8 +73,21 @@ def test_the_longest_text_is_accepted(tiers):
     assert tiers.text("good " * 510).json()["answer"] == "positive"
 
 
+@pytest.mark.parametrize("route", ["/classify/text", "/ask"])
+def test_text_that_the_model_cannot_read_gets_no_verdict_and_no_row(route, tiers):
+    body = {"text": "정말 최악이에요"} | ({"model": "sentiment"} if route == "/ask" else {})
+    before = tiers.client.get("/history").json()
+    with tiers.triton.count_batches("sentiment") as formed:
+        assert refusal(tiers.client.post(route, json=body)) == (422, "unreadable_text")
+    assert not formed and tiers.client.get("/history").json() == before
+
+
 def test_history_keeps_text_as_it_was_and_only_for_its_owner(tiers, tmp_path):
-    texts = ["'); DROP TABLE history; --", "<b>굵게</b> \0 🙂", "007"]
+    texts = [
+        "'); DROP TABLE history; --",
+        "<b>굵게</b> \0 🙂 is how they write bold",
+        "007 is good",
+    ]
     users = Accounts(Database(tmp_path / "app.sqlite"))
     for name in ("one", "two"):
         users.set_password(name, "long enough")

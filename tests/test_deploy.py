@@ -40,6 +40,14 @@ def test_the_tiers_name_each_other_and_real_settings(services):
     assert {name.removeprefix("APP_").lower() for name in api} <= set(Settings.model_fields)
 
 
+def test_no_deployment_lowers_a_limit_of_the_service(services):
+    """A lesson may shrink one to show a refusal quickly. What gets deployed has the defaults."""
+    limits = {"APP_DEADLINE_S", "APP_ATTEMPTS", "APP_MOST_IN_FLIGHT", "APP_UPSTREAM_DEADLINE_S"}
+    script = (DEPLOY / "projects/three_tier_app/start.sh").read_text()
+    assert not limits & {*services["api"]["environment"], *re.findall(r"APP_\w+", script)}
+    assert Settings.model_fields["deadline_s"].default >= 30
+
+
 def test_every_file_that_it_names_exists(services):
     build = services["api"]["build"]
     assert Path(build["context"], build["dockerfile"]).is_file()

@@ -14,8 +14,9 @@ class Project:
 _RAY = ("servers/ray_node.py", "servers/ray_loopback.py")
 _TRITON = ("apps/triton_backend.py",)
 _WEB = (
-    *("altair", "argon2-cffi", "fastapi", "httpx", "openai", "pillow", "prometheus-client"),
-    *("pydantic-settings", "python-multipart", "streamlit", "tokenizers", "uvicorn"),
+    *("altair", "argon2-cffi", "fastapi", "httpx", "openai", "pillow", "pillow-heif"),
+    *("prometheus-client", "pydantic-settings", "python-multipart", "streamlit", "tokenizers"),
+    "uvicorn",
 )
 
 PROJECTS = {

@@ -7,6 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from .failure import Failure
+from .reading import Reader
 
 MOST_CHARACTERS, MOST_TOKENS, FEWEST_TOKENS = 4000, 512, 16
 TOP = 5
@@ -29,6 +30,7 @@ class Model:
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             self._tokenizer.no_truncation()
             self._tokenizer.no_padding()
+            self.reader = Reader(self._tokenizer)
 
     def encode(self, text: str) -> dict[str, Any]:
         tokens = self._tokenizer.encode(text)

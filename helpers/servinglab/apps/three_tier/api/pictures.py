@@ -6,15 +6,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from .failure import Failure
 
 MOST_BYTES, MOST_PIXELS = 20_000_000, 64_000_000
 # Named, because some of Pillow's other readers start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 SIDE, CROP = 224, 0.95
 MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], dtype="float32")
+
+# An iPhone's HEIC is HEIF. The model sees the picture itself, and none of those stored beside it.
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def read_picture(data: bytes) -> Image.Image:
@@ -34,7 +38,7 @@ def read_picture(data: bytes) -> Image.Image:
         raise Failure(413, "too_many_pixels", message, most=MOST_PIXELS // 10**6) from None
     except Exception as error:  # Decoders raise almost anything for a broken file.
         if isinstance(error, UnidentifiedImageError) and not _begins_like_a_picture(data):
-            formats = ", ".join(FORMATS)
+            formats = ", ".join(FORMATS).replace("HEIF", "HEIC")
             message = f"The file is not a picture in one of these formats: {formats}."
             raise Failure(415, "not_a_picture", message, formats=formats) from None
         raise Failure(400, "damaged_picture", "The picture is truncated or damaged.") from error
@@ -84,5 +88,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def _begins_like_a_picture(data: bytes) -> bool:
-    accepts = (Image.OPEN[name][1] for name in ("JPEG", "PNG", "WEBP", "GIF", "TIFF"))
+    # A BMP is known by two letters, with which a text may begin too.
+    accepts = (Image.OPEN[name][1] for name in FORMATS if name != "BMP")
     return any(accept and accept(data[:16]) for accept in accepts)

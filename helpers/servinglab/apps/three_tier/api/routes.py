@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -72,6 +72,26 @@ def past_predictions(
     before: Annotated[int, Query(ge=1, le=history.NEWEST)] = history.NEWEST,
 ) -> list[dict[str, Any]]:
     return history.latest(service.database, user, limit, before)
+
+
+@router.delete("/history", status_code=204)
+def delete_history(request: Request, service: Shared, user: User) -> None:
+    if request.query_params:  # Whoever sends `?id=` or `?before=` does not mean all of it.
+        raise Failure(400, "bad_request", "This deletes everything. For one, use /history/ID.")
+    history.delete(service.database, user)
+
+
+@router.delete("/history/{entry}", status_code=204)
+def delete_entry(
+    service: Shared, user: User, entry: Annotated[int, Path(ge=1, le=history.NEWEST)]
+) -> None:
+    history.delete(service.database, user, entry)
+
+
+@router.delete("/history/", include_in_schema=False)
+def delete_without_id() -> None:
+    """Without this route, an empty id would be redirected to the one that deletes everything."""
+    raise Failure(400, "bad_request", "The entry's id is missing.")
 
 
 @router.get("/models")

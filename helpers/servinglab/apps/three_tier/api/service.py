@@ -19,6 +19,7 @@ from .triton import Triton
 from .upstream import GENERAL, Question, Upstream
 
 Reply = dict[str, Any]
+MOST_LOGINS = 32  # at one moment. Each costs a slow hash, whether its password is right or wrong.
 
 
 class Stopwatch:
@@ -40,10 +41,14 @@ class Service:
         self._metrics, self._places = metrics, settings.most_in_flight
         # Apart, so that a login never queues behind pictures. Their sizes also bound the memory.
         self._decoders = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
-        self._hashers = ThreadPoolExecutor(2)
+        self._hashers, self._logins = ThreadPoolExecutor(2), asyncio.Semaphore(MOST_LOGINS)
 
     async def log_in(self, name: str, password: str) -> str:
-        return await asyncio.wrap_future(self._hashers.submit(self.accounts.log_in, name, password))
+        if self._logins.locked():
+            raise Failure(503, "busy", "Too many logins are under way.")
+        async with self._logins:
+            checked = self._hashers.submit(self.accounts.log_in, name, password)
+            return await asyncio.wrap_future(checked)
 
     async def picture(
         self, model: Model, version: str, file: BinaryIO, watch: Stopwatch, *, preview: bool
@@ -58,7 +63,8 @@ class Service:
 
     async def text(self, model: Model, version: str, text: str, watch: Stopwatch) -> Reply:
         require_text(text)
-        return await self._classify(model, version, model.encode(text), watch)
+        unread = model.reader.unread(text)
+        return await self._classify(model, version, model.encode(text), watch) | {"unread": unread}
 
     async def ask(self, question: Question, watch: Stopwatch) -> Reply:
         require_text(question.text)

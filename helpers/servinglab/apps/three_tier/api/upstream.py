@@ -21,7 +21,7 @@ class Question(BaseModel):
     text: str = Field(min_length=0)  # A constraint also makes pydantic refuse broken Unicode.
     model: str = GENERAL  # or the name of one of our own
     regulated: StrictBool = True  # What nobody has cleared stays in the building.
-    max_tokens: int = Field(128, ge=1, le=1024)
+    max_tokens: int | None = Field(None, ge=1)  # Without it, the upstream's own limit holds.
 
 
 class Upstream:
@@ -47,7 +47,7 @@ class Upstream:
         messages = [{"role": role, "content": content} for role, content in said]
         answer, usage = await self._send(messages, {"max_tokens": question.max_tokens} | options)
         about = {"model": self._settings.upstream_model, "version": None, "served_by": "upstream"}
-        return about | {"answer": answer, "probability": None, "top": []} | self._bill(usage)
+        return about | answer | {"probability": None, "top": []} | self._bill(usage)
 
     async def label(self, question: Question, labels: list[str]) -> dict[str, Any]:
         """Stand in for one of our classifiers. The schema leaves the model only its labels."""
@@ -70,15 +70,17 @@ class Upstream:
         if self._client:
             await self._client.close()
 
-    async def _send(self, messages: Any, options: dict[str, Any]) -> tuple[str, Any]:
+    async def _send(self, messages: Any, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         if self._client is None:
             raise Failure(503, "upstream_failed", "No upstream is set. See APP_UPSTREAM_URL.")
+        options = {name: value for name, value in options.items() if value is not None}
         try:
             async with asyncio.timeout(self._settings.upstream_deadline_s):
                 reply = await self._client.chat.completions.create(
                     model=self._settings.upstream_model, messages=messages, **options
                 )
-            return reply.choices[0].message.content or "", reply.usage
+            text, ending = reply.choices[0].message.content, reply.choices[0].finish_reason
+            return {"answer": text or "", "cut_short": ending == "length"}, reply.usage
         except (TimeoutError, openai.APITimeoutError):
             raise Failure(504, "deadline", "The upstream did not answer in time.") from None
         except openai.APIStatusError as error:  # Its text can quote our key, so it stays here.

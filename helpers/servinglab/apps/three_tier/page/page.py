@@ -1,203 +1,124 @@
 """The top tier. Streamlit runs this file from top to bottom after every click.
 
-It knows only the service's address. Users' text goes through `st.text` or `html.escape`, since
-most other Streamlit elements read Markdown.
+Users' text goes through `st.text` or `html.escape`, since most other Streamlit elements read
+Markdown.
 """
 
-import html
-import json
-import os
-import time
+import sys
 from pathlib import Path
-from typing import Any
 
-import altair
-import httpx
 import streamlit as st
 
-API_URL = os.environ.get("APP_API_URL", "http://127.0.0.1:8000")
-LANGUAGES = {"en": "English", "ko": "한국어", "id": "Bahasa Indonesia"}
-PATIENCE_SECONDS = 100  # longer than the service's deadlines, so that its own reason arrives
-STYLE = """<style>
-.rows { width: 100%; border-collapse: collapse; font-size: .875rem }
-.rows td, .rows th { padding: .3em .6em; text-align: left; border-bottom: 1px solid #8884 }
-.rows td { overflow-wrap: anywhere }
-.answer { font-size: 1.6rem; font-weight: 600; margin: 0 }
-[data-testid="stMainBlockContainer"] { padding-top: 2.5rem }
-[data-testid="stFileUploaderDropzoneInstructions"] { display: none }
-</style>"""
+HERE = Path(__file__).resolve().parent
+if not __package__:  # Streamlit runs this file as a script. PEP 366 lets one import its package.
+    __package__ = f"{HERE.parent.name}.{HERE.name}"
+    if str(HERE.parents[1]) not in sys.path:
+        sys.path.append(str(HERE.parents[1]))
+
+# ruff: noqa: E402
+from . import fields, results, storage
+from .calls import Prediction, Refused, service
+from .entries import history_view
+from .visit import Visit, current, log_in, log_out
+from .words import LANGUAGES, say
+
+# After a reload, the browser needs a moment to say that someone is logged in.
+LATE_LOGIN = """@keyframes late { from, to { visibility: hidden } }
+[data-testid="stForm"] { animation: late 2s }"""
 state = st.session_state
 
 
-class Refused(Exception):
-    """Holds a sentence for the user."""
-
-
-def say(key: str, **facts: Any) -> str:
-    return str(texts[key].format(**facts))
-
-
-@st.cache_resource
-def client() -> httpx.Client:
-    return httpx.Client(base_url=API_URL, timeout=PATIENCE_SECONDS, trust_env=False)
-
-
-def call(method: str, route: str, **options: Any) -> Any:
-    headers = {"Authorization": f"Bearer {state.token}"} if "token" in state else {}
-    try:
-        reply = client().request(method, route, headers=headers, **options)
-        if reply.is_success:
-            return reply.json() if reply.content else None
-        error = reply.json()["error"]
-    except (httpx.HTTPError, ValueError, LookupError, TypeError):
-        raise Refused(say("api_down")) from None
-    if error["code"] == "not_logged_in":
-        del state["token"]
-        state.expired = True
-        st.rerun()
-    raise Refused(say(error["code"] if error["code"] in texts else "failed", **error))
-
-
-def table(headings: list[str], rows: list[list[Any]]) -> None:
-    head = "".join(f"<th>{html.escape(say(key))}</th>" for key in headings)
-    cells = ("".join(f"<td>{html.escape(str(value))}</td>" for value in row) for row in rows)
-    st.html(f'<table class="rows"><tr>{head}</tr>{"".join(f"<tr>{c}</tr>" for c in cells)}</table>')
-
-
-def worded(label: str) -> str:
-    return str(texts["labels"].get(label, label))
-
-
-def chart(top: list[dict[str, Any]]) -> None:
-    rows = [row | {"label": worded(row["label"])} for row in top]
-    scale, axis = altair.Scale(domain=[0, 1]), altair.Axis(format="%", tickCount=5)
-    bars = altair.Chart({"values": rows}, height=altair.Step(32)).mark_bar(color="#0072b2")
-    x = altair.X("probability:Q", title=say("probability"), scale=scale, axis=axis)
-    st.altair_chart(bars.encode(x=x, y=altair.Y("label:N", title=None, sort=None)))
-
-
-def predict(route: str, **options: Any) -> None:
-    began = time.perf_counter()
-    try:
-        with st.spinner(say("waiting")):
-            reply = call("POST", route, **options)
-    except Refused as refused:
-        st.error(str(refused))
-        return
-    spent = reply["timings_ms"]
-    spent = {"transport": 1000 * (time.perf_counter() - began) - sum(spent.values())} | spent
-    if reply["top"]:
-        answer = f"{worded(reply['answer'])} ({reply['probability']:.0%})"
-        st.html(f'<p class="answer">{html.escape(answer)}</p>')
-    else:
-        st.text(reply["answer"])
-    if "preview" in reply:
-        left, right = st.columns([1, 2])
-        left.image(reply["preview"], say("seen"))
-        with right:
-            chart(reply["top"])
-    elif reply["top"]:
-        chart(reply["top"])
-    with st.expander(say("timings")):
-        table(["stage", "ms"], [[texts["stages"][name], f"{ms:.1f}"] for name, ms in spent.items()])
-
-
-def choose_model(models: list[dict[str, Any]]) -> dict[str, Any]:
-    versions = {model["name"]: model["versions"] for model in models}
-    left, right = st.columns(2)
-    name = left.selectbox(say("model"), list(versions))
-    version = right.selectbox(say("version"), versions[name][::-1], placeholder=say("not_loaded"))
-    return {"model": name, "version": version or ""}
-
-
-def picture_view(models: list[dict[str, Any]]) -> None:
-    chosen = choose_model(models) | {"preview": True}
-    # No filter on extensions: the service looks at the content.
-    upload = st.file_uploader(say("choose_picture"), key="upload")
+def picture_view(visit: Visit) -> Prediction | None:
+    chosen = fields.model(visit, "picture", service().offer["models"]) | {"preview": "true"}
+    picture = fields.picture(visit)
     st.caption(say("picture_note"))
-    if st.button(say("classify"), type="primary", disabled=upload is None) and upload is not None:
-        predict(
-            "/classify/picture", params=chosen, files={"file": (upload.name, upload.getvalue())}
-        )
+    pressed = st.button(say("classify"), type="primary", disabled=picture is None)
+    if picture is None:
+        return None
+    return visit.prediction(
+        "/classify/picture", picture[0], pressed=pressed, params=chosen, files={"file": picture}
+    )
 
 
-def text_view(models: list[dict[str, Any]]) -> None:
-    chosen = choose_model(models)
-    with st.form("text", border=False):
-        text = st.text_area(say("write_text"), key="sentence")
-        sent = st.form_submit_button(say("classify"), type="primary")
-    if sent:
-        predict("/classify/text", params=chosen, json={"text": text})
+def text_view(visit: Visit) -> Prediction | None:
+    chosen = fields.model(visit, "text", service().offer["models"])
+    text = fields.text(visit, "text", say("write_text"))
+    pressed = st.button(say("classify"), type="primary")
+    return visit.prediction(
+        "/classify/text", text, pressed=pressed, params=chosen, json={"text": text}
+    )
 
 
-def question_view() -> None:
-    with st.form("question", border=False):
-        text = st.text_area(say("write_question"), key="asked")
-        cleared = st.checkbox(say("cleared"), key="cleared")
-        sent = st.form_submit_button(say("ask"), type="primary")
-    if sent:
-        predict("/ask", json={"text": text, "regulated": not cleared})
+def question_view(visit: Visit) -> Prediction | None:
+    text = fields.text(visit, "question", say("write_question"))
+    # Each question gets a new box, so a tick can never carry over to the next.
+    cleared = st.checkbox(say("cleared"), key=visit.key(f"cleared-{visit.questions_asked}"))
+    pressed = st.button(say("ask"), type="primary")
+    body = {"text": text, "regulated": not cleared}
+    prediction = visit.prediction("/ask", text, pressed=pressed, retry=cleared, json=body)
+    if pressed:
+        visit.questions_asked += 1
+        st.rerun()
+    return prediction
 
 
-def history_view() -> None:
-    rows = []
-    for row in call("GET", "/history", params={"limit": 50}):
-        model = " ".join(filter(None, [row["model"], row["version"]]))
-        rows.append([row["at"][:16].replace("T", " "), row["input"], model, worded(row["answer"])])
-    if rows:
-        table(["time", "input", "model", "answer"], rows)
-    else:
-        st.info(say("no_history"))
-
-
-def login_view() -> None:
-    if state.pop("expired", False):
-        st.warning(say("not_logged_in"))
+def login_view(visit: Visit) -> None:
+    notice = st.empty()
+    if visit.name:
+        notice.warning(say("not_logged_in"))
     with st.form("login"):
-        name = st.text_input(say("name"), key="name")
-        password = st.text_input(say("password"), type="password", key="password")
+        name = st.text_input(say("name"), key=visit.key("name"))
+        password = st.text_input(say("password"), type="password", key=visit.key("password"))
         sent = st.form_submit_button(say("log_in"), type="primary")
     if sent:
-        state.token = call("POST", "/login", json={"name": name, "password": password})["token"]
+        log_in(name.strip(), password)
         st.rerun()
 
 
-def main_view() -> None:
-    about = call("GET", "/models")
-    kinds = dict.fromkeys(model["kind"] for model in about["models"])
-    views = [*kinds, *(["question"] if about["upstream"] else []), "history"]
+def main_view(visit: Visit) -> None:
     left, right = st.columns([4, 1])
-    names = {view: say(view) for view in views}
-    view = left.radio(
-        say("view"),
-        views,
-        format_func=names.__getitem__,
-        horizontal=True,
-        label_visibility="collapsed",
+    # Before any call to the service, which may be down.
+    right.button(
+        say("log_out"), width="stretch", on_click=lambda: log_out(visit.token, pressed_here=True)
     )
-    if right.button(say("log_out"), width="stretch"):
-        call("POST", "/logout")
-        del state["token"]
-        st.rerun()
-    if view in kinds:
-        models = [model for model in about["models"] if model["kind"] == view]
-        (picture_view if view == "picture" else text_view)(models)
-    else:
-        (question_view if view == "question" else history_view)()
+    reachable, offer = service().refresh_offer(), service().offer
+    kinds = dict.fromkeys(model["kind"] for model in offer["models"])
+    with left:
+        view = fields.view(visit, [*kinds, *["question"] * offer["upstream"], "history"])
+    views = {"picture": picture_view, "text": text_view, "question": question_view}
+    prediction = views[view](visit) if view in views else None
+    if prediction:
+        results.show(visit, prediction)
+    elif not reachable:
+        st.error(say("api_down"))
+        st.button(say("try_again"))
+    elif view == "history":
+        history_view(visit)
+
+
+def change_language() -> None:
+    state.language = st.query_params["lang"] = state.language_menu  # The address outlasts a reload.
 
 
 st.set_page_config(page_title="three_tier")
-st.html(STYLE)
+style = (HERE / "style.css").read_text() + ("" if storage.has_answered() else LATE_LOGIN)
+st.html(f"<style>{style}</style>")
+storage.synchronise()
 if "language" not in state:
     asked = st.query_params.get("lang") or (st.context.locale or "")[:2]
     state.language = asked if asked in LANGUAGES else "en"
-texts = json.loads(Path(__file__).with_name(f"{state.language}.json").read_bytes())
 heading, menu = st.columns([3, 1], vertical_alignment="bottom")
 heading.title(say("title"), anchor=False)
 menu.selectbox(
-    ":material/translate:", list(LANGUAGES), format_func=LANGUAGES.__getitem__, key="language"
+    ":material/translate:",
+    list(LANGUAGES),
+    list(LANGUAGES).index(state.language),
+    format_func=LANGUAGES.__getitem__,
+    key="language_menu",
+    on_change=change_language,
 )
+visitor = current()
 try:
-    (main_view if "token" in state else login_view)()
+    (main_view if visitor.token else login_view)(visitor)
 except Refused as refused:
-    st.error(str(refused))
+    results.complain(visitor, refused)
