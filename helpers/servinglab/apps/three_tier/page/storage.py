@@ -20,7 +20,7 @@ class Found(BaseModel):
     """What the browser says that it holds."""
 
     name: str = ""
-    token: str = Field("", pattern=r"^[A-Za-z0-9_-]*$")
+    token: str = Field(default="", pattern=r"^[A-Za-z0-9_-]*$")
     inputs: dict[str, str] = {}
     logged_out: bool = False  # since then, in another tab
 
