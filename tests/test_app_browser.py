@@ -98,6 +98,10 @@ class Site:
         user.sees("log_out")
         return user
 
+    def status(self, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return httpx.get(f"{self.api.url}/history", headers=headers).status_code
+
     def inputs(self, name):
         return [row["input"] for row in history.latest(self.database, name, 99, history.NEWEST)]
 
@@ -180,12 +184,19 @@ def test_the_login_and_the_input_outlast_another_view_a_reload_and_a_restart(tie
 
     tiers.page.stop()
     tiers.start_page()
+    user.press("classify")  # Streamlit reconnects by itself, and draws again at the next click.
     expect(page.get_by_text("IMG_1.HEIC")).to_have_count(0)  # It was in that process's memory.
     user.go_to("text")
     expect(user.box("write_text")).to_have_value("Half a thought")
 
+    tiers.page.stop()
+    tiers.start_page()
+    user.press("log_out")  # The new process has never drawn this button.
+    expect(user.box("password")).to_be_visible()
+    assert eventually(lambda: tiers.status(token) == 401, 30)
 
-def test_a_logout_during_an_outage_holds_in_every_tab_and_at_the_service(tiers, page):
+
+def test_a_logout_outlasts_an_outage_in_every_tab_and_at_the_service(tiers, page):
     user = tiers.visit(page, "ko", "leaves")
     with page.expect_popup() as opened:
         page.evaluate("open(location.href, '', 'noopener')")
@@ -201,18 +212,14 @@ def test_a_logout_during_an_outage_holds_in_every_tab_and_at_the_service(tiers, 
         page.reload()
         expect(user.box("write_text")).to_have_value("A private note.")
         photograph(page, "app-outage")
-        user.press("log_out")
+        user.button("log_out").press("Enter")
         for each in (user, other):
             expect(each.box("name")).to_have_value("")
         assert eventually(lambda: not re.search("token|private", stored(page) + stored(other.page)))
     finally:
         tiers.start_api()
 
-    def status(token):
-        headers = {"Authorization": f"Bearer {token}"}
-        return httpx.get(f"{tiers.api.url}/history", headers=headers).status_code
-
-    assert eventually(lambda: set(map(status, tokens)) == {401}, 30)
+    assert eventually(lambda: set(map(tiers.status, tokens)) == {401}, 30)
     user.log_in(tiers.add("comes next"))
     user.go_to("text")
     expect(user.box("write_text")).to_have_value("")

@@ -78,9 +78,7 @@ def login_view(visit: Visit) -> None:
 def main_view(visit: Visit) -> None:
     left, right = st.columns([4, 1])
     # Before any call to the service, which may be down.
-    right.button(
-        say("log_out"), width="stretch", on_click=lambda: log_out(visit.token, pressed_here=True)
-    )
+    right.button(say("log_out"), "log_out", width="stretch", on_click=log_out, args=[visit.token])
     reachable, offer = service().refresh_offer(), service().offer
     kinds = dict.fromkeys(model["kind"] for model in offer["models"])
     with left:

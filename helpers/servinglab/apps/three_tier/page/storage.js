@@ -1,8 +1,15 @@
 // Keeps the login and the input in this tab's sessionStorage. storage.py is the other half.
-export default function ({ data, setTriggerValue }) {
-  // Behind a proxy, several pages share an origin and differ only in their paths.
-  const key = `three_tier ${location.pathname}`;
 
+// Behind a proxy, several pages share an origin and differ only in their paths.
+const key = `three_tier ${location.pathname}`;
+
+// The browser notes a logout itself, because a restarted Streamlit misses the first click.
+function noteLogout(event) {
+  if (event.target.closest(".st-key-log_out button")) localStorage.setItem(key, Date.now());
+}
+document.addEventListener("click", noteLogout, { capture: true });
+
+export default function ({ data, setTriggerValue }) {
   // Streamlit hears of a text only when its box loses the focus, which F5 does not cause.
   function typed() {
     const boxes = data.texts.map((name) => [
@@ -17,7 +24,6 @@ export default function ({ data, setTriggerValue }) {
     // All tabs share the time of the last logout. It ends every login that is older.
     const lastLogout = localStorage.getItem(key);
     if (!data.asking && !data.kept) {
-      if (stored && data.followsLogout) localStorage.setItem(key, Date.now());
       sessionStorage.removeItem(key);
     } else if (stored && stored.lastLogout !== lastLogout) {
       setTriggerValue("found", { token: stored.token, logged_out: true });

@@ -22,7 +22,7 @@ class Found(BaseModel):
     name: str = ""
     token: str = Field(default="", pattern=r"^[A-Za-z0-9_-]*$")
     inputs: dict[str, str] = {}
-    logged_out: bool = False  # since then, in another tab
+    logged_out: bool = False  # since then, in any tab
 
 
 def has_answered() -> bool:
@@ -37,7 +37,6 @@ def synchronise() -> None:
         # New each time, so that the browser answers again if a click overtook its answer.
         "asking": None if has_answered() or visit.name else secrets.token_hex(4),
         "kept": kept if visit.name else None,
-        "followsLogout": visit.follows_logout,
         "texts": visits.TEXTS,
     }
     mount = st.components.v2.component("three_tier_storage", js=SCRIPT)
@@ -50,7 +49,7 @@ def take(answer: object) -> None:
     except ValidationError:
         found = Found()
     if found.logged_out:
-        visits.log_out(found.token, pressed_here=False)
+        visits.log_out(found.token)
     elif found.name and not visits.current().name:
         visit = visits.resume(found.name, found.token, found.inputs)
         try:

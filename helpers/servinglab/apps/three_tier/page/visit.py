@@ -25,7 +25,6 @@ class Visit:
     questions_asked: int = 0
     pages: list[int] = field(default_factory=list)  # of the history: the id that each comes before
     deleting: str = ""  # the route that waits for a confirmation
-    follows_logout: bool = False
     _id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def key(self, widget: str) -> str:
@@ -87,11 +86,11 @@ def log_in(name: str, password: str) -> None:
     current().token = token
 
 
-def log_out(token: str, *, pressed_here: bool) -> None:
+def log_out(token: str) -> None:
     """It needs no answer from the service."""
     service().log_out(token)
     _latest.clear(token)
-    st.session_state.visit = Visit(follows_logout=pressed_here)
+    st.session_state.visit = Visit()
 
 
 def expire(visit: Visit) -> None:
