@@ -65,7 +65,7 @@ def test_a_lesson_that_replaces_models_has_a_folder_of_its_own(number):
     assert uses == ["lesson_repository"]
 
 
-@pytest.mark.parametrize("number", [12, 13, 14])
+@pytest.mark.parametrize("number", range(12, 18))
 def test_a_path_with_spaces_and_quotes_stays_one_word(number, mine):
     commands = re.findall(r'f"tritonserver [^"]*"', LESSONS[number].read_text())
     assert commands

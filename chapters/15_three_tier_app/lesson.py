@@ -16,6 +16,7 @@ Allow 45 minutes.
 
 # %% picture
 import io
+import shlex
 
 import httpx
 import pandas as pd
@@ -45,6 +46,7 @@ downloads about 400 MB.
 from servinglab import pretrained_repository
 
 models = pretrained_repository(REPOSITORY)
+repository = shlex.quote(str(models))
 sorted(str(path.relative_to(models)) for path in models.rglob("*.*"))
 
 # %% photo-text [markdown]
@@ -178,7 +180,7 @@ async def awaiting(request: Request, file: UploadFile) -> str:
 
 
 # %% moved-start
-triton = start_triton(f"tritonserver --model-repository {models}")
+triton = start_triton(f"tritonserver --model-repository {repository}")
 settings = {"MODELS": models, "TRITON": triton.grpc_address}
 moved = start_uvicorn("uvicorn model_moved:app", env=settings, name="moved")
 
@@ -393,7 +395,9 @@ itself. gRPC would wait up to two minutes between tries, so the service lowers t
 
 # %% back
 port = triton.grpc_address.split(":")[1]
-triton = start_triton(f"tritonserver --model-repository {models} --grpc-port {port}", quiet=True)
+triton = start_triton(
+    f"tritonserver --model-repository {repository} --grpc-port {port}", quiet=True
+)
 patient = JsonEndpoint(f"{app.url}/classify/picture", api_key=app.token, attempts=10)
 run_load(patient, [upload], concurrency=1).status.tolist()
 

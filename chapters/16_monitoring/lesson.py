@@ -13,6 +13,7 @@ Allow 45 minutes.
 """
 
 # %% picture
+import shlex
 import time
 from pathlib import Path
 
@@ -43,8 +44,9 @@ as CPU and GPU use.
 
 # %% start
 models = pretrained_repository(REPOSITORY, "sentiment")
+repository = shlex.quote(str(models))
 flags = "--metrics-config summary_latencies=true --metrics-interval-ms 1000"
-triton = start_triton(f"tritonserver --model-repository {models} {flags}")
+triton = start_triton(f"tritonserver --model-repository {repository} {flags}")
 app = start_app({"APP_TRITON": triton.grpc_address, "APP_REPOSITORY": models}, quiet=True)
 
 # %% start-vllm

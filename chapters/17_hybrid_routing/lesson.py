@@ -15,6 +15,7 @@ Allow 45 minutes.
 
 # %% picture
 import secrets
+import shlex
 
 import httpx
 import pandas as pd
@@ -138,7 +139,8 @@ We give the service the upstream, and two Triton servers that we come back to la
 
 # %% tritons
 models = pretrained_repository(REPOSITORY, "sentiment")
-command = f"tritonserver --model-repository {models}"
+repository = shlex.quote(str(models))
+command = f"tritonserver --model-repository {repository}"
 first, second = (start_triton(command, name=name, quiet=True) for name in ["Triton 1", "Triton 2"])
 
 # %% app
