@@ -82,8 +82,8 @@ check.join_flags(flags, cluster)
 
 Post `body` as JSON to `url`, and return the `httpx.Response`. The check calls your function from
 twelve threads and kills a worker meanwhile. Every call must end in a 200. A request that is itself
-wrong must be sent only once, and one that always fails at most six times. The response of a failure
-may also be handed on with `raise_for_status()`.
+wrong must be sent only once, and one that always fails at most six times. For a failure, you may call
+`raise_for_status()` in place of returning the response.
 """
 
 

@@ -53,8 +53,8 @@ check.pause(pause)
 ## 2. Retry what is worth retrying
 
 Post `body`, and return the last `httpx.Response`. Make at most four attempts, wait as `pause` says,
-and repeat only after a status that may be gone a moment later. The response of a failure may also
-be handed on with `raise_for_status()`.
+and repeat only after a status that may be gone a moment later. For a failure, you may call
+`raise_for_status()` in place of returning the response.
 """
 
 

@@ -364,6 +364,6 @@ server.stop()
 - A batch never exceeds `max_batch_size`. More instances help only while the device has room.
 - Check the batch sizes in the server's statistics, above all for a baseline.
 
-The folder `models_13` holds about 200 MB, and can be deleted. In the lab you make Triton form the
-batches that you want.
+The lesson's folder, normally `models_13`, holds about 200 MB, and can be deleted. In the lab you make
+Triton form the batches that you want.
 """

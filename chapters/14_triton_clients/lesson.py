@@ -476,6 +476,6 @@ Two of those are worth knowing. `cuda` can record a TensorRT engine's work as CU
 - A deadline protects the client. A queue policy protects the server.
 - Calibrate INT8 on real inputs, and measure accuracy whenever you measure speed.
 
-The folder `models_14` can be deleted. In the lab you write the clients, and protect an overloaded
-server.
+The lesson's folder, normally `models_14`, can be deleted. In the lab you write the clients, and
+protect an overloaded server.
 """
