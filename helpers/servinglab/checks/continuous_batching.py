@@ -139,7 +139,7 @@ def _load_test(function: Callable[..., Any], sender: "_Sender", count: int) -> i
             _("Record the status that `send()` returns. If it raises, record `None` and the error.")
         )
     # The same calls on two clocks, so the machine's speed cancels out. Milliseconds will do too.
-    ratio = sum(each for each in succeeded if isinstance(each, Real)) / sum(sender.seconds)
+    ratio = sum(float(each) for each in succeeded if isinstance(each, Real)) / sum(sender.seconds)
     if not (0.8 < ratio < 1.5 or 800 < ratio < 1500):
         raise Wrong(_("A latency is the time from just before one `send()` to just after it."))
     return count - len(succeeded)

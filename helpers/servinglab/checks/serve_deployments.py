@@ -31,7 +31,7 @@ BURST, LEAST_REPLICAS, MOST_REPLICAS, MOST_CPUS = 60, 3, 8, 2
 
 @exercise
 def replicas_that_fit(function: Callable[..., int]) -> str:
-    cases = [
+    cases: list[tuple[list[tuple[float, float]], float, float]] = [
         ([(7, 4), (7, 4), (7, 4)], 4, 1),
         ([(16, 1), (4, 4)], 2, 1),
         ([(8, 1), (3, 2)], 2, 0.5),
