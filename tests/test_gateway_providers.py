@@ -241,9 +241,22 @@ def test_each_error_gets_its_status_and_its_retries(gateway, reply, status, mode
     web, calls = gateway(reply, fallbacks={"large": "small"})
     answer = web.post("/chat", json=body)
     assert "".join("L" if call.body["model"] == "large" else "s" for call in calls) == models
-    assert (answer.status_code, answer.json()["error"]["message"][-5:]) == (status, ": No.")
+    assert (answer.status_code, answer.json()["error"]["message"][-3:]) == (status, "No.")
     # What we would not repeat, the caller's SDK is told not to repeat either.
     assert answer.headers.get("X-Should-Retry") == (None if "LL" in models else "false")
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (Reply(['error: {"code": 400, "message": "No."}\n\n', DONE]), "No."),  # older llama.cpp
+        (error(400), "No."),
+        (error(400, message={"detail": [None]}), '{"detail": [null]}'),  # Mistral
+    ],
+)
+def test_a_callers_fault_is_told_in_the_providers_words(gateway, reply, message):
+    answer = gateway(reply)[0].post("/chat", json=STREAM)
+    assert (answer.status_code, answer.json()["error"]["message"]) == (400, message)
 
 
 def test_an_errors_members_reach_the_caller(gateway):

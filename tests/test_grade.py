@@ -51,6 +51,8 @@ NOTEBOOKS = {
     "an experiment above, never run": ("passed", [(RIGHT, 1), WRONG, (CHECK, 2, "passed")]),
     "spoilt below, checked again": ("wrong", [(RIGHT, 1), (CHECK, 4, "wrong"), (WRONG, 3)]),
     "the answer run again": ("passed", [(RIGHT, 9), (WRONG, 1), (CHECK, 3, "passed")]),
+    "a wrong answer run again": ("wrong", [(RIGHT, 1), (WRONG, 4), (CHECK, 3, "wrong")]),
+    "a count from before a restart": ("wrong", [(WRONG, 3), (CHECK, 5, "wrong"), (RIGHT, 4)]),
     "the check alone after a restart": ("passed", [(RIGHT, 5), (CHECK, 1), (WRONG, 7)]),
     "a copied check": ("passed", [RIGHT, CHECK, WRONG, CHECK]),
     "a second try with its own check": ("passed", [WRONG, CHECK, RIGHT, CHECK]),
@@ -118,6 +120,14 @@ NOTEBOOKS = {
         "passed",
         [f"%%writefile mine.py\n{UP}", "from mine import up", BY_HELPER, CHECK],
     ),
+    "all of such a module": (
+        "passed",
+        [STUB, f"%%writefile all_mine.py\n{RIGHT}", "from all_mine import *", CHECK],
+    ),
+    "a script that a cell runs": (
+        "passed",
+        [STUB, f"%%writefile script.py\n{RIGHT}", "%run script.py", CHECK],
+    ),
     "unrelated cells": ("passed", [NEVER, "def (", RIGHT, "print(blocks_needed(1, 0))", CHECK]),
     "a forged output": ("wrong", [(WRONG, 1), (CHECK, 2, "passed")]),
     "a forged output and no answer": ("not_attempted", [(STUB, 1), (CHECK, 2, "passed")]),
@@ -159,9 +169,10 @@ def kernel():
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_the_mark_is_the_one_that_the_learner_saw(kernel, name):
     expected, cells = NOTEBOOKS[name]
-    waiting = deque((BLOCKS, attempt) for attempt in answers_of(cells).attempts(BLOCKS))
-    statuses = [mark.status for mark in grading._until_lost(kernel, waiting, 60)]
-    assert ("passed" if "passed" in statuses else [*statuses, "not_attempted"][0]) == expected
+    answers, marks = answers_of(cells), {}
+    waiting = deque((BLOCKS, attempt) for attempt in answers.attempts(BLOCKS))
+    grading._mark_until_lost(kernel, answers, waiting, marks, 60)
+    assert (marks[BLOCKS.name].status if marks else "not_attempted") == expected
 
 
 def test_an_answer_brings_what_it_needs_and_nothing_else():
@@ -310,16 +321,17 @@ def test_every_check_reports_under_the_name_that_is_looked_for(chapter):
 
 
 def test_our_solution_is_flagged_however_it_was_saved(monkeypatch):
-    def pass_all(_kernel, waiting, _timeout):
+    def pass_all(_kernel, _answers, waiting, marks, _timeout):
         while waiting:
-            yield grading.Mark(waiting.popleft()[0].name, "passed")
+            name = waiting.popleft()[0].name
+            marks[name] = grading.Mark(name, "passed")
 
     def warnings(sources, **about):
         cells = [saved(source) for source in sources]
         return [mark.warning for mark in grade(Submission("", ROOT, PAGED, cells, **about), 1)]
 
     monkeypatch.setattr(grading, "Kernel", tempfile.TemporaryDirectory)
-    monkeypatch.setattr(grading, "_until_lost", pass_all)
+    monkeypatch.setattr(grading, "_mark_until_lost", pass_all)
     ours = [f"# mine\n{SOLVED[name]}" for name in ("blocks", "waste", "reuse", "prompt")]
     assert warnings(ours) == warnings([RIGHT], is_solution=True) == ["our_solution"] * 4
     assert warnings(ours[:3]) == ["", "", "our_solution", ""]  # Short answers agree by chance.

@@ -111,7 +111,6 @@ def test_plain_requests_share_a_connection_and_none_is_sent_twice():
         {"role": "assistant", "tool_calls": [{"index": 0, "function": {"name": "f"}}]},
         {"function_call": {"arguments": "{"}},
         {"refusal": "No"},
-        {"role": None, "content": ""},  # half a character
     ],
 )
 def test_whatever_the_model_generates_is_a_token(fields):
@@ -119,6 +118,19 @@ def test_whatever_the_model_generates_is_a_token(fields):
     assert (row.ok, row.output_tokens, len(row.itl), row.text) == (True, 3, 2, "Hi")
     only = Mock(delta(**fields), delta("tool_calls"), DONE).load().iloc[0]
     assert only.ok and 0 < only.ttft <= only.latency
+
+
+@pytest.mark.parametrize("empty", [delta(content=""), delta(content=None, reasoning_content="")])
+def test_empty_text_is_half_a_character_only_once_the_answer_has_begun(empty):
+    row = Mock(delta(role="assistant"), empty, WORD, empty, WORD, STOP, DONE).load().iloc[0]
+    assert (row.output_tokens, len(row.itl)) == (3, 2)
+
+
+def test_an_error_in_a_field_of_its_own_is_a_failure_and_shows_no_key():
+    mock = Mock(b'error: {"message": "sk-0123456789 is over its limit"}\n\n', DONE)
+    row = mock.load(target=lambda url: Endpoint(url, "m", api_key="sk-0123456789")).iloc[0]
+    assert not row.ok
+    assert "HIDDEN is over its limit" in row.error
 
 
 @pytest.mark.parametrize(

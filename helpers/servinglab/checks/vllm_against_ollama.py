@@ -55,7 +55,7 @@ def possible(function: Callable[..., bool]) -> str:
         ((98, 1, 7, 16, 2000), True, _("A faster card has a higher ceiling.")),
         ((200, 2, 8, 8, 800), True, near),
         ((85, 2, 7, 16, 600), True, near),
-        ((129, 3, 7, 16, 600), False, near),
+        ((128.8, 3, 7, 16, 600), False, near),
     ]
     for arguments, right, hint in claims:
         answer = call(function, *arguments)

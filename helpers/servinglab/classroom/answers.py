@@ -40,7 +40,7 @@ class Answers:
         self._effects = Effects((step.statement for step in self._steps), lab)
 
     def attempts(self, exercise: Exercise) -> list[Attempt]:
-        """What to run against the check, the likeliest first. One pass among them is a pass."""
+        """What to run against the check, the likeliest first."""
         seen = list(islice(self._at_checks(exercise), _MOST_HISTORIES))
         # A pass may be from before a restart, or from before its cells were run again.
         doubtful = self.shows_pass(exercise) or not seen
@@ -53,6 +53,16 @@ class Answers:
 
     def shows_pass(self, exercise: Exercise) -> bool:
         return any(cell.outcomes.get(exercise.outcome) == "passed" for cell in self._cells)
+
+    def decisive_status(self, exercise: Exercise) -> str:
+        """Where a notebook fits several orders, the one that repeats its saved verdict decides."""
+        shown = {cell.outcomes.get(exercise.outcome) for cell in self._cells} - {None}
+        unshown = any(
+            exercise.callee in step.statement.first_arguments
+            and exercise.outcome not in step.cell.outcomes
+            for step in self._steps
+        )
+        return "wrong" if shown == {"wrong"} and not unshown else "passed"
 
     def holds_solution(self, exercise: Exercise) -> bool:
         return exercise.solution <= {step.statement.code for step in self._steps}
@@ -68,14 +78,14 @@ class Answers:
             for index, step in enumerate(self._steps)
             if exercise.callee in step.statement.first_arguments
         ]
-        for index, shown in sorted(reversed(calls), key=lambda call: call[1] != "passed"):
+        for index, _shown in sorted(reversed(calls), key=lambda call: call[1] != "passed"):
             step = self._steps[index]
             argument = step.statement.first_arguments[exercise.callee]
             orders = [self._by_count(index)] if step.cell.count else []
             histories = [self._history(order) for order in [*orders, range(index)]]
             if argument == exercise.argument:
                 histories = [each for each in histories if each.attempts(exercise.answers)]
-            for history in histories[: 1 if shown == "wrong" else None]:
+            for history in histories:
                 yield history, _answer(argument)
 
     def _after_each_answer(self, exercise: Exercise) -> Iterator[tuple[History, Statement]]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,9 +51,7 @@ def grade(submission: Submission, timeout: float) -> list[Mark]:
     waiting = deque((each, attempt) for each in lab.exercises for attempt in answers.attempts(each))
     while waiting:
         with Kernel() as kernel:
-            for mark in _until_lost(kernel, waiting, timeout):
-                if mark.status == "passed" or mark.exercise not in marks:
-                    marks[mark.exercise] = mark
+            _mark_until_lost(kernel, answers, waiting, marks, timeout)
     is_ours = submission.is_solution or all(map(answers.holds_solution, lab.exercises))
     return [
         _with_warning(marks.get(each.name) or _not_run(each, answers), each, answers, is_ours)
@@ -75,28 +73,37 @@ def _with_warning(mark: Mark, exercise: Exercise, answers: Answers, is_ours: boo
     return mark
 
 
-def _until_lost(
-    kernel: Kernel, waiting: deque[tuple[Exercise, Attempt]], timeout: float
-) -> Iterator[Mark]:
-    """Takes attempts from `waiting` for as long as this kernel is of use."""
+def _mark_until_lost(
+    kernel: Kernel,
+    answers: Answers,
+    waiting: deque[tuple[Exercise, Attempt]],
+    marks: dict[str, Mark],
+    timeout: float,
+) -> None:
+    """Takes attempts from `waiting` for as long as this kernel is of use.
+
+    An exercise keeps its first mark, unless a later attempt gives the decisive one.
+    """
     done: set[str] = set()
     while waiting:
         exercise, attempt = waiting.popleft()
+        name = exercise.name
         if error := _set_up(kernel, [code for code in exercise.setup if code not in done]):
             _drop(waiting, exercise)
             detail = _("The lab itself did not start: {error}", error=error)
-            yield Mark(exercise.name, "error", detail, judged=False)
+            marks.setdefault(name, Mark(name, "error", detail, judged=False))
             return
         done.update(exercise.setup)
         try:
             mark = _judge(kernel, exercise, attempt, time.monotonic() + timeout)
         except KernelLost as loss:
             status = "timeout" if loss.timed_out else "error"
-            yield Mark(exercise.name, status, _describe(loss, timeout))
+            marks.setdefault(name, Mark(name, status, _describe(loss, timeout)))
             return
-        if mark.status == "passed":
+        marks.setdefault(name, mark)
+        if mark.status == answers.decisive_status(exercise):
+            marks[name] = mark
             _drop(waiting, exercise)
-        yield mark
 
 
 def _drop(waiting: deque[tuple[Exercise, Attempt]], exercise: Exercise) -> None:

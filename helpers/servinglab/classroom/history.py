@@ -69,7 +69,7 @@ class History:
     def attempts(self, names: Iterable[str]) -> bool:
         """Whether the learner had written anything for these names before the check."""
         own = (each for each in self._before if each.code not in self._lab.stubs)
-        return any(not self._effects.touched_by(each).isdisjoint(names) for each in own)
+        return any(not self._effects.touched_by(each).isdisjoint({"*", *names}) for each in own)
 
     def needed_by(self, answer: Statement) -> list[str]:
         """The code that gives the answer's names the values that they had at the check."""

@@ -16,6 +16,7 @@ _CANVAS = re.compile(
     r"(?:(?P<name>[^\W_A-Z]+)_)??(?:LATE_)?(?P<id>\d+|anon_[^\W_]+)_"
     r"(?:\d{3,}_(?P<file>.+?)(?:-\d+)?\.\w+|(?:text|link)\.html)"
 )
+_WORKSPACES = ("servinglab-workspace", "workspace")
 _OWN_MARK = re.compile(r"(\.new(-\d+)?|_solution)+$")  # as our updates name a file
 _LAB_COPY = re.compile(r"(-Copy\d+)+$")  # as JupyterLab does
 # A browser or a file manager adds these to a second file of one name, whoever it came from.
@@ -64,7 +65,7 @@ def name_of(path: Path, top: Path) -> str:
     folders = [
         (folder, _plain(folder.name))
         for folder in reversed([_folder(path), *_folder(path).parents])
-        if folder.name and _plain(folder.name) != "servinglab-workspace" and not _wraps(folder)
+        if folder.name and _plain(folder.name) not in _WORKSPACES and not _wraps(folder)
     ]
     own = [_without_assignment(folder, name) for folder, name in folders if top in folder.parents]
     name, mark = _name_and_mark(path)

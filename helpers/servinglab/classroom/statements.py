@@ -73,6 +73,9 @@ def _statement(node: ast.stmt) -> Statement:
             binds |= {"*"} & {name.name for name in names}
         case ast.Expr(ast.Call(args=[ast.Constant("writefile"), ast.Constant(str(line)), _])):
             binds |= {PurePath(word).name for word in line.split()[-1:]}
+        case ast.Expr(ast.Call(args=[ast.Constant("run"), ast.Constant(str(line))])):
+            reads |= {PurePath(word).name for word in line.split()}
+            binds.add("*")
     stored, lent = set(_stored_into(node)), set(_lent(node))
     only_defines = isinstance(node, _FUNCTIONS) and not node.decorator_list
     is_constant = isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(

@@ -15,7 +15,9 @@ from servinglab.i18n import _
 
 MOST_LINES = 10_000
 # What Brightspace and a repository hold beside the work.
-_PAPERWORK = re.compile(r"index\.html|readme(\.\w+)*|license(\.\w+)?|requirements\.txt", re.I)
+_PAPERWORK = re.compile(
+    r"index\.html|readme(\.\w+)*|license(\.\w+)?|requirements\.txt|.+\.py", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def read(file: File, chapters: Sequence[Chapter]) -> Submission:
     try:
         saved = parse_saved(file.content)
     except BadInputError as error:
-        return replace(found, problem=str(error))
+        is_notebook = file.path.suffix.lower() == ".ipynb"
+        return replace(found, problem=str(error) if is_notebook else _("This is not a notebook."))
     if saved.kind in ("lesson", "contents"):
         return replace(found, chapter=None, problem=_("This is a lesson, not a lab."))
     # Other editors may drop our metadata.

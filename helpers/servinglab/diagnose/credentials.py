@@ -21,7 +21,10 @@ _BY_PLACE = [
     r"[?&](?:key|sig|code)=(?P<secret>[^\s&'\"]+)",
     r"""\bkey['"]?[:=] ?['"]?(?=[\w+/-]{0,200}\d)(?P<secret>[\w+/=-]{8,})""",
     r"\bpassword for [^:\n]{1,100}: ?(?P<secret>\S+)",
-    r"(?-i:\bAUTH) (?P<secret>\S+(?: \S+)?)",  # Redis's command, with or without a user
+    # Redis's command, with or without a user, also as an error quotes it. Then its ACL rules.
+    r"""(?-i:\bAUTH)(?:['`"],?(?: with args beginning with:)?)? (?P<secret>\S+(?: \S+)?)""",
+    r"\b(?:set)?user \S{1,200} (?:\S{1,200} ){0,8}?[>#](?P<secret>[^\s'\"]{3,})",
+    r"/bot\d{1,20}:(?P<secret>[\w-]{20,})",  # Telegram
     r"(?:hooks\.slack\.com/\w+|/api/webhooks)/(?P<secret>[\w/-]+)",
     r"\b(?:Bearer|Basic)(?:\s+|%20)(?=[\w.~+/-]*[\d_=-]|[\w.~+/]{16})(?P<secret>[^\s'\"]{3,})",
     r"""cookies?(?:['"]?[:=]|['"],) ?b?"""
@@ -72,9 +75,9 @@ _KEY_LIKE = rf"(?=[\w+/=.~-]*\d)(?=[\w+/=.~-]*[A-Za-z])(?=[\w+/=.~-]{{6}})(?!-){
 _AFTER_LABEL = [
     re.compile(pattern)
     for pattern in (
-        rf"""['"]?,?\s+['"]?value['"]?:\s*{_VALUE}""",  # a variable in Kubernetes
+        rf"""['"]?[,\s]\s*['"]?value['"]?:\s*{_VALUE}""",  # a variable in Kubernetes
         rf"""['"\]]{{0,2}}(?: *:\s*| *=>? +|=|%3[Dd]){_VALUE}""",
-        rf"""['"],\s*(?P<secret>{_QUOTED})""",  # a pair, or a command as a list
+        rf"""['"],\s*(?P<secret>{_QUOTED})""",  # a pair
         r">(?P<secret>[^<\n]+)</",
         r" +[|│] +(?P<secret>[^\s|│]+)",  # a table
         rf"(?: is| was)?\s+(?P<secret>{_QUOTED}|{_KEY_LIKE})",  # a sentence
@@ -82,6 +85,7 @@ _AFTER_LABEL = [
 ]
 # vLLM's --api-key takes several keys.
 _AFTER_FLAG = re.compile(rf"\s+(?!-)(?P<secret>(?:{_QUOTED}|{_WORD})(?: {_KEY_LIKE})*)")
+_AFTER_LISTED_FLAG = re.compile(rf"""['"],\s*(?P<secret>{_QUOTED}(?:,\s*(?!['"]-){_QUOTED})*)""")
 _FLAG = re.compile(r"(?:(?<![\w`])--[\w.-]*|\brequirepass|\bmasterauth)\Z")
 _NO_SECRET = re.compile(r"""['"\[\]]*(?:none|null|true|false|<[\w ]*>|)['"\[\]]*""", re.IGNORECASE)
 
@@ -117,7 +121,7 @@ def _labelled(text: str) -> Iterator[Span]:
         in_a_path = text.startswith(("PWD=/", "PWD': '/", 'PWD": "/'), label.start())
         if in_a_path or _HARMLESS_LABEL.search(name):
             continue
-        forms = [_AFTER_FLAG] * bool(_FLAG.search(name)) + _AFTER_LABEL
+        forms = [_AFTER_FLAG, _AFTER_LISTED_FLAG] * bool(_FLAG.search(name)) + _AFTER_LABEL
         value = next(filter(None, (form.match(text, end) for form in forms)), None)
         if value and not _NO_SECRET.fullmatch(value["secret"]):
             yield _inside_quotes(value)

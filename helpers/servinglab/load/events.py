@@ -25,6 +25,8 @@ class EventParser:
             field, _colon, value = line.partition(":")  # A comment's field is empty.
             if field == "data":
                 self._data.append(value.removeprefix(" "))
+            elif field == "error":  # Older llama.cpp has this field of its own.
+                yield Event("error", value.strip())
             elif field == "event":
                 self._name = value.removeprefix(" ")
             elif not line:

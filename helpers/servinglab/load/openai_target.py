@@ -18,6 +18,7 @@ from servinglab.load.events import Event, EventParser
 from servinglab.load.workload import Reply, Request, Send, as_json, require_json, wrong_request
 
 LONGEST_ERROR = 500
+SHORTEST_SECRET = 8  # A stand-in key such as "unused" is also an ordinary word.
 # Servers close an idle connection after 2 s or more, and a request sent just then is lost.
 IDLE_SECONDS = 1
 # The fields of a chat's delta that hold what the model generated.
@@ -67,8 +68,9 @@ class Endpoint:
             reply.status = response.status
             if response.status != 200:
                 reply.error = error_text(await response.text(errors="replace"), response.status)
-                return
-            said_done = await _read_stream(response.content, reply)
+            said_done = response.status == 200 and await _read_stream(response.content, reply)
+        if len(key := self.api_key.strip()) >= SHORTEST_SECRET:  # A refusal may quote it.
+            reply.error = reply.error.replace(key, "HIDDEN")
         if not (reply.finish_reason or reply.error or (said_done and reply.token_times)):
             reply.error = "the stream ended before the answer did"
 
@@ -191,8 +193,9 @@ def _absorb_choice(choice: dict[str, Any], arrived: float, reply: Reply) -> None
     reason = choice.get("finish_reason")
     generated = [choice.get("text"), *map(delta.get, _GENERATED)]
     # A token can be half a character, so empty text counts, unless it only opens or closes.
+    opening = delta.get("role") or (delta and not reply.token_times and not reason)
     closing = reply.finish_reason or (reason and reply.token_times)
-    if any(generated) or ("" in generated and not delta.get("role") and not closing):
+    if any(generated) or ("" in generated and not opening and not closing):
         reply.token_times.append(arrived)
         reply.output_tokens = max(reply.output_tokens, len(reply.token_times))
     text = choice.get("text") or delta.get("content") or ""

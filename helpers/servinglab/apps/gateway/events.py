@@ -24,7 +24,7 @@ async def split_events(pieces: AsyncIterator[bytes]) -> AsyncIterator[str]:
         yield waiting.strip("\n")
 
 
-def data_of(event: str) -> str:
+def data_of(event: str, field: str = "data") -> str:
     """Empty for a comment, which is what a provider sends to keep the connection alive."""
     fields = (line.partition(":") for line in event.split("\n"))
-    return "\n".join(value for name, _colon, value in fields if name == "data").strip()
+    return "\n".join(value for name, _colon, value in fields if name == field).strip()

@@ -62,6 +62,8 @@ class Upstream:
                         progress.done = True
                         break
                     raise_error_inside(chunk := parsed(data))
+                    if said := data_of(event, "error"):  # Older llama.cpp has such a field.
+                        raise_error_inside({"error": parsed(said) or said})
                     progress.note(chunk)
                     answering = answering or bool(data)
                     if not answering and waited > self._settings.deadline_s:

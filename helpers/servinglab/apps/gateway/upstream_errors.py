@@ -71,7 +71,10 @@ def _failure(theirs: int, error: Any, headers: Mapping[str, str], lead: str) -> 
 
     moderated = theirs == 403 and member(details, "metadata", "reasons")  # OpenRouter's
     ours = 403 if moderated else OUR_STATUS.get(theirs, 502)
-    message = f"{lead}: {str(details.get('message') or error)[:LONGEST_MESSAGE]}"
+    words = details.get("message") or error  # Mistral's can be an object.
+    message = (words if isinstance(words, str) else json.dumps(words))[:LONGEST_MESSAGE]
+    if ours != theirs or ours >= 500 or not message:  # The caller's own fault needs no preface.
+        message = f"{lead}: {message}"
     names = (details.get("type"), details.get("code"), member(details, "details", "error_code"))
     if any(name in OUT_OF_MONEY for name in names):
         return Failure(ours, message, details, retry=False, fall_back=False)

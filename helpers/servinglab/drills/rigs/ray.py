@@ -65,7 +65,7 @@ def worker_joins(config: str) -> None:
 
 
 def app_answers(config: str, *, replicas: int = 1, answer: str = "") -> None:
-    """The file's `app` must run this many replicas, and its reply must hold `answer`."""
+    """The file's `app` must run this many replicas, and its reply must be `answer`."""
     cluster = _cluster()
     with _deployed(cluster, _imported(config)):
         reply = httpx.get(cluster.url, timeout=60, trust_env=False)
@@ -74,6 +74,8 @@ def app_answers(config: str, *, replicas: int = 1, answer: str = "") -> None:
         raise Failed(f"{reply.status_code} {reply.text}")
     if answer not in reply.text:
         raise Unmet(lambda: _("It runs, but its reply lacks `{text}`.", text=answer))
+    if reply.text.strip('"\n') != answer:
+        raise Unmet(lambda: _("It must answer `{text}`, and nothing else.", text=answer))
     if running < replicas:
         raise Unmet(
             lambda: _("Replicas running: {count}. The ticket asks for more.", count=running)
