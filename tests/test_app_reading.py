@@ -40,6 +40,8 @@ def test_english_as_people_write_it_is_read_whole(text, reader):
 
 def test_a_few_missed_words_are_named(reader):
     assert reader.unread("We loved the 김치 and all of the other dishes 😍") == ["김치", "😍"]
+    assert reader.unread("Best pizza ever 😍") == ["😍"]
+    assert reader.unread("Great value 👍") == ["👍"]
 
 
 def test_a_model_for_korean_reads_korean():

@@ -148,4 +148,5 @@ def test_a_project_passes_its_smoke_test_on_loopback_and_leaves_nothing(tmp_path
     assert output.count("ok: ") == len(folders)
     report = json.loads(output.splitlines()[-1])
     assert set(report.pop("bound")) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert report.pop("shared_memory_modes") == [0o600] * (numbers in ("13", "15"))
     assert report == {"left": [], "outside_attempts": 0}

@@ -120,6 +120,8 @@ def test_a_new_kernel_names_the_cell_that_was_skipped(learner):
         "`start_uvicorn` comes from a cell that has not run, or did not finish. "
         "Run the cell that has this line:\n    from servinglab import start_uvicorn"
     )
+    shown = learner.run("client")  # It needs the first cell, and then the second.
+    assert "import httpx" in shown and shown.endswith("Run All Above Selected Cell.")
     shown = learner.run("use")
     assert "under “Serve it” that has this line:\n    client = httpx.Client(" in shown
     assert shown.endswith("Run All Above Selected Cell.")

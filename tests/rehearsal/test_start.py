@@ -119,6 +119,7 @@ def test_an_exported_project_that_needs_no_device_passes_its_smoke_test(
     assert output.count("ok: ") == len(folders)
     report = json.loads(output.splitlines()[-1])
     assert set(report.pop("bound")) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert set(report.pop("shared_memory_modes")) <= {0o600}
     assert report == {"left": [], "outside_attempts": 0}
 
 

@@ -36,8 +36,19 @@ for index, folder in enumerate(map(Path, sys.argv[2:])):
     assert eventually(lambda: smoke.poll() is not None or started[-1].poll() is not None, 850)  # noqa: B023
     assert smoke.poll() == 0
 
+
+def mappings(process):
+    try:
+        return process.memory_maps()
+    except psutil.NoSuchProcess:
+        return []
+
+
 sockets = psutil.net_connections("inet")
 report = {"bound": sorted({s.laddr.ip for s in sockets if s.status in ("LISTEN", "NONE")})}
+mapped = {area.path for each in psutil.Process().children(True) for area in mappings(each)}
+regions = [path for path in mapped if path.startswith("/dev/shm/triton") and os.path.exists(path)]
+report["shared_memory_modes"] = sorted({os.stat(path).st_mode & 0o777 for path in regions})
 for service in reversed(started):
     service.terminate()
     service.wait(300)

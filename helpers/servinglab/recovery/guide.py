@@ -117,10 +117,10 @@ class Guide:
                     "`{name}` comes from a cell that has not run, or did not finish.", name=name
                 )
                 advice = f"{missing} {directions(cell, line)}"
-                if cell is skipped[0]:
+                if len(skipped) == 1:
                     return advice
                 return f"{advice}\n" + _(
-                    "Cells above that one have not run either. To run them all, select this cell "
+                    "Other cells above have not run either. To run them all, select this cell "
                     "and choose Run > Run All Above Selected Cell."
                 )
         return ""

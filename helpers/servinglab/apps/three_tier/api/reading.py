@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from .failure import Failure
 
 UNREAD_SHARE = 0.25  # of the words
+SYMBOL_WEIGHT = 0.5  # of a word: an emoji mostly repeats what the words beside it say
 # Text in a tokenizer's own language has about four bytes a token, in any script.
 FEWEST_BYTES_PER_TOKEN = 3
 MOST_NAMED = 10
@@ -30,7 +31,7 @@ class Reader:
         named = list(dict.fromkeys(missed))[:MOST_NAMED]
         if not any(letter.isalpha() for word, _ids in words for letter in word):
             reason = "it has no words"
-        elif len(missed) >= UNREAD_SHARE * len(words):
+        elif sum(map(_weight, missed)) >= UNREAD_SHARE * len(words):
             reason = "too many of its words or symbols are unknown to the model"
         elif _in_fragments(words):
             reason = "most of its words fall into fragments, as those of another language do"
@@ -56,6 +57,10 @@ class Reader:
         letters = sum(map(str.isalpha, unicodedata.normalize("NFD", word)))
         spelled_out = not word.isascii() and len(ids) >= max(2, letters)
         return spelled_out or self._unknown in ids
+
+
+def _weight(word: str) -> float:
+    return 1 if any(map(str.isalpha, word)) else SYMBOL_WEIGHT
 
 
 def _has_meaning(character: str) -> bool:
