@@ -58,9 +58,8 @@ def small_repository(folder):
     for name in ("resnet", "sentiment"):
         (folder / name).mkdir()
         (folder / name / "labels.txt").write_text("negative\npositive\n")
-    (folder / "sentiment/1").mkdir()
-    (folder / "sentiment/1/model.onnx").touch()
-    return pretrained_repository(folder, "sentiment")
+    (pretrained_repository(folder, "sentiment") / "sentiment/1/model.onnx").write_bytes(b"")
+    return folder
 
 
 @contextmanager
