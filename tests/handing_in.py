@@ -6,8 +6,8 @@ import zipfile
 
 import nbformat
 
-from servinglab.book.chapters import select
 from servinglab.book.execute import load
+from servinglab.chapters import select
 from servinglab.classroom.files import files_in
 from servinglab.classroom.submissions import gather
 from servinglab.paths import write_whole

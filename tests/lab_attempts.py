@@ -5,7 +5,6 @@ import ast
 import tomllib
 from nbformat.v4 import new_code_cell
 
-from mistakes import MISTAKES
 from servinglab.book.execute import execute
 from servinglab.book.source import read_cells, with_answers, without_answers
 from servinglab.drills.cases import BY_CHAPTER
@@ -28,31 +27,24 @@ def is_made_of_drills(chapter):
     return f"{chapter.number:02}" in BY_CHAPTER
 
 
-def other_answers(chapter):
-    """The exercise, the answer, the status that it deserves, and how it differs from ours."""
-    written = tomllib.loads((ROOT / f"tests/answers/{chapter.name}.toml").read_text())
-    for exercise, kinds in written.items():
-        for kind, answers in kinds.items():
-            status = {"right": "passed", "wrong": "wrong"}[kind]
-            yield from ((exercise, each["code"], status, each["why"]) for each in answers)
-
-
 def attempts(chapter):
     """The exercise, the answer, its check, the status and words to expect, and a label."""
     cells = {cell.id: cell for cell in read_cells(chapter.source / "lab.py")}
     checks = {c.id.removesuffix("-check"): c.text for c in cells.values() if "check" in c.tags}
-    assert 3 <= len(checks) <= 5
-    for exercise, answer, status, why in other_answers(chapter):
-        yield exercise, answer, checks[exercise], status, "", why
-    if is_made_of_drills(chapter):
-        return
-    assert {mistake[0] for mistake in MISTAKES[chapter.name]} == set(checks)
+    written = tomllib.loads((chapter.source / "answers.toml").read_text())
+    assert written.keys() == checks.keys(), "answers.toml needs an answer for each exercise"
     for exercise, check in checks.items():
-        yield exercise, without_answers(cells[exercise]), check, "not_attempted", "", "stub"
-    for exercise, right, wrong, hint in MISTAKES[chapter.name]:
-        solution = with_answers(cells[exercise])
-        assert right in solution
-        yield exercise, solution.replace(right, wrong, 1), checks[exercise], "wrong", hint, hint
+        kinds, solution = written[exercise], with_answers(cells[exercise])
+        assert kinds.keys() <= {"right", "wrong", "mistake"}
+        for kind, status in (("right", "passed"), ("wrong", "wrong")):
+            for answer in kinds.get(kind, []):
+                yield exercise, answer["code"], check, status, "", answer["why"]
+        if not is_made_of_drills(chapter):
+            yield exercise, without_answers(cells[exercise]), check, "not_attempted", "", "stub"
+        for mistake in kinds.get("mistake", []):
+            assert mistake["old"] in solution
+            answer = solution.replace(mistake["old"], mistake["new"], 1)
+            yield exercise, answer, check, "wrong", mistake["hint"], mistake["hint"]
 
 
 def work_through(chapter, notebook, subtests):

@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+from servinglab.chapters import select
 from servinglab.servers.ports import Port
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -57,3 +58,8 @@ def servinglab(*arguments, **variables):
         text=True,
         timeout=600,
     )
+
+
+def part(chapter_name, module):
+    """A module of a chapter's folder, such as its `pictures`."""
+    return select([chapter_name])[0].load(module)

@@ -10,8 +10,8 @@ from app_support import COFFEE, PASSWORD, saved, sentences
 from browser import CHROMIUM, chromium, jupyterlab, panel_of, photograph, run_cells_before
 from servinglab import pretrained_repository, start_streamlit, start_triton, start_uvicorn
 from servinglab.apps.three_tier.api import Accounts, Database, history
-from servinglab.book.chapters import select
 from servinglab.book.execute import load
+from servinglab.chapters import select
 from servinglab.i18n import LANGUAGES
 from servinglab.servers.app import COMMAND
 from servinglab.servers.web import PAGE_FOLDER

@@ -18,9 +18,10 @@ from servinglab import (
     start_vllm,
 )
 from servinglab.apps.three_tier.page.visit import Visit
-from servinglab.plots.application import break_even_requests
 from servinglab.servers.web import PAGE_FOLDER
-from support import eventually
+from support import eventually, part
+
+break_even_requests = part("hybrid_routing", "widgets").break_even_requests
 
 KEY = "a-key-for-this-test"
 OWN, GENERAL = {"model": "sentiment", "text": "I love it."}, {"text": "Hello.", "max_tokens": 4}

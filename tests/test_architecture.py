@@ -15,14 +15,16 @@ LAYERS = [
     {"book", "bench", "export"},
     {"drills"},
     {"checks"},
-    {"capstone"},
     {"widgets"},
     {"plots"},
     {"servers", "pretrained"},
     {"load", "memory", "diagnose", "environment", "models", "examples"},
     {"machine", "recovery"},
     {"display", "sampling"},
-    {"errors", "i18n", "paths"},
+    {"lookup"},
+    {"chapters"},
+    {"i18n"},
+    {"errors", "paths"},
     {"apps"},  # Copied out of the package, so it imports nothing of ours.
 ]
 

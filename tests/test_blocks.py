@@ -1,8 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from servinglab.memory.blocks import contiguous, paged
 from servinglab.memory.kv import users_that_fit
+from support import part
+
+simulation = part("paged_attention", "simulation")
+contiguous, paged = simulation.contiguous, simulation.paged
 
 lengths = st.lists(st.integers(1, 512), max_size=30)
 block_sizes = st.sampled_from([8, 16, 32, 128])

@@ -16,9 +16,9 @@ from browser import (
     run_cells,
     run_cells_before,
 )
-from servinglab.book.chapters import select
 from servinglab.book.execute import load
 from servinglab.book.render import assemble
+from servinglab.chapters import select
 from servinglab.checks import paged_attention
 from servinglab.i18n import LANGUAGES, _, speaking
 from support import eventually

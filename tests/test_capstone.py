@@ -2,10 +2,12 @@
 
 import math
 
-from servinglab.capstone import Scorecard, trace
-from servinglab.capstone.scorecard import RULES
-from servinglab.capstone.traffic import FAULTS
 from servinglab.checks.capstone import HINTS
+
+from servinglab.capstone import Scorecard, trace
+from support import part
+
+RULES, FAULTS = part("capstone", "scorecard").RULES, part("capstone", "traffic").FAULTS
 
 
 def test_each_rule_holds_at_its_target_and_not_past_it():

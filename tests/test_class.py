@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from servinglab import run_load, start_vllm, synthetic_requests
-from servinglab.book.chapters import select
 from servinglab.book.execute import execute, load
+from servinglab.chapters import select
 from servinglab.errors import ServerError
 from servinglab.servers.registry import WORKSPACE_VARIABLE
 from servinglab.servers.supervisor import Supervised

@@ -12,8 +12,8 @@ import pytest
 
 from drill_mistakes import MISTAKES, name_the_cause_and_mend_wrongly
 from servinglab import BadInputError, diagnose_log, drills
-from servinglab.book.chapters import all_chapters
 from servinglab.book.source import read_cells, with_answers, without_answers
+from servinglab.chapters import all_chapters
 from servinglab.display import card
 from servinglab.drills.case import Failed
 from servinglab.drills.cases import BY_CHAPTER, CASES

@@ -8,8 +8,8 @@ from nbformat.v4 import new_code_cell, new_output
 
 from cards import CARDS
 from servinglab.book import gpu_suite, render
-from servinglab.book.chapters import Chapter, all_chapters
 from servinglab.book.execute import Execution
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.i18n import LANGUAGES, catalogue
 from servinglab.machine.gpu import SKIPPED
 from servinglab.paths import PACKAGE, write_whole

@@ -15,10 +15,10 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 from handing_in import NAME, PAGED, RIGHT, WRONG, gathered, hand_in, rows_of, zipped
-from servinglab.book.chapters import all_chapters, select
 from servinglab.book.execute import load
 from servinglab.book.saved import SavedCell, read_saved
 from servinglab.book.workspace import fill
+from servinglab.chapters import all_chapters, select
 from servinglab.classroom import grading
 from servinglab.classroom.answers import Answers
 from servinglab.classroom.grading import best_marks, grade

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from servinglab.book.chapters import select
 from servinglab.book.execute import load
 from servinglab.book.syllabi import chapters_of
 from servinglab.book.workshops import NOTES, WORKSHOPS
+from servinglab.chapters import select
 from servinglab.classroom.grading import lab_of
 from servinglab.classroom.handout import handout
 from servinglab.i18n import LANGUAGES

@@ -7,8 +7,8 @@ and then solved.
 import pytest
 
 from lab_attempts import work_through
-from servinglab.book.chapters import all_chapters
 from servinglab.book.execute import load
+from servinglab.chapters import all_chapters
 
 
 @pytest.mark.slow

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from servinglab import BadInputError, lesson_repository, pretrained, pretrained_repository
-from servinglab.book.chapters import all_chapters
 from servinglab.book.source import read_cells
+from servinglab.chapters import all_chapters
 from servinglab.models.repository import MARK
 from servinglab.paths import write_whole
 from servinglab.servers.supervisor import split_command

@@ -6,8 +6,8 @@ import statistics
 import nbformat
 import pytest
 
-from servinglab.book.chapters import all_chapters
 from servinglab.book.execute import load
+from servinglab.chapters import all_chapters
 from servinglab.drills.cases import CASES
 from support import ROOT
 

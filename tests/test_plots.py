@@ -12,11 +12,13 @@ from servinglab import BadInputError, plots, widgets
 from servinglab.i18n import LANGUAGES, catalogue, language, speaking
 from servinglab.load.statistics import Timing, results_table
 from servinglab.load.workload import Reply
-from servinglab.plots.blocks import draw_pools
 from servinglab.plots.memory import draw_budget
 from servinglab.plots.style import render
-from servinglab.plots.troubleshooting import memory_against_threshold
 from servinglab.sampling import Recording
+from support import part
+
+draw_pools = part("paged_attention", "widgets").draw_pools
+memory_against_threshold = part("fixing_ray", "pictures").memory_against_threshold
 
 
 @pytest.mark.parametrize("code", LANGUAGES[1:])

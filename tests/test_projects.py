@@ -17,8 +17,8 @@ from ray.serve.config import AutoscalingConfig
 from network import run_isolated
 from servinglab.apps import vllm_chat
 from servinglab.apps.gateway import Settings
-from servinglab.book.chapters import select
 from servinglab.book.source import read_cells
+from servinglab.chapters import select
 from servinglab.environment.install import ensure_triton
 from servinglab.export import generated, project
 from servinglab.export.catalogue import PROJECTS

@@ -13,9 +13,9 @@ from jupyter_client.kernelspec import get_kernel_spec
 from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from servinglab.book.chapters import all_chapters
 from servinglab.book.contents import contents
 from servinglab.book.render import assemble
+from servinglab.chapters import all_chapters
 from servinglab.i18n import LANGUAGES
 from servinglab.recovery.cells import Cell
 from servinglab.recovery.saving import without_progress

@@ -4,8 +4,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_output
 
 from servinglab.book import render, suite
-from servinglab.book.chapters import Chapter, all_chapters
 from servinglab.book.execute import execute
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.errors import BookError
 from servinglab.paths import write_whole
 

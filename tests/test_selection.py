@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from servinglab.book import selection, suite
-from servinglab.book.chapters import all_chapters
 from servinglab.book.selection import SERVERS, History
+from servinglab.chapters import all_chapters
 from servinglab.errors import BookError
-from servinglab.paths import PACKAGE, write_whole
+from servinglab.paths import write_whole
 from support import ROOT
 
 BOOK = all_chapters()
@@ -37,7 +37,7 @@ def affected(path):
 
 @pytest.mark.parametrize("chapter", BOOK, ids=lambda chapter: chapter.name)
 def test_a_chapter_lists_the_servers_that_it_starts(chapter):
-    files = [*chapter.source.glob("*.py"), *PACKAGE.glob(f"checks/{chapter.name}.py")]
+    files = chapter.source.glob("*.py")
     code = "".join(path.read_text() for path in files)
     started = {name for name, calls in STARTED_BY.items() if re.search(rf"({calls})\(", code)}
     assert started <= set(chapter.servers) <= set(SERVERS) == set(STARTED_BY)
@@ -58,7 +58,7 @@ def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
     [
         ("chapters/09_autoscaling/ko.md", {9}),
         ("labs/id/solutions/03_continuous_batching.ipynb", {3}),
-        ("helpers/servinglab/checks/gateway.py", {10}),
+        ("chapters/10_gateway/checks.py", {10}),
         ("helpers/servinglab/capstone/desk.py", {22}),
         ("helpers/servinglab/servers/redis.py", {11}),
         ("requirements/ollama.yml", {21}),

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from servinglab import BadInputError, ServerError, needs_container, start_triton, write_config
-from servinglab.book.chapters import select
 from servinglab.book.execute import load, skipped_cells
+from servinglab.chapters import select
 from servinglab.environment.install import ensure_triton
 from servinglab.machine import docker
 from servinglab.paths import PACKAGE

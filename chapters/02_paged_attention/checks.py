@@ -9,8 +9,10 @@ from servinglab.errors import ServerError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.workload import Request, random_tokens
-from servinglab.memory import blocks
+from servinglab.memory import pool
 from servinglab.servers.vllm import VllmServer
+
+from . import simulation
 
 LEAST_REUSE = 0.8
 
@@ -36,14 +38,14 @@ def blocks_needed(function: Callable[[int, int], int]) -> str:
             tokens=tokens,
             size=size,
         )
-        compare(answer, blocks.blocks_needed(tokens, size), mistakes, otherwise)
+        compare(answer, pool.blocks_needed(tokens, size), mistakes, otherwise)
     return _("Only a request's last block can be part empty.")
 
 
 @exercise
 def waste(function: Callable[[list[int], int], float]) -> str:
     for lengths, size in (([40, 100, 7], 32), ([300, 129, 129], 128), ([16, 48], 16), ([3], 8)):
-        layout = blocks.paged(lengths, 10_000, size)
+        layout = simulation.paged(lengths, 10_000, size)
         used, right = sum(lengths), layout.waste
         answer = number(call(function, list(lengths), size))
         mistakes = {
@@ -51,7 +53,7 @@ def waste(function: Callable[[list[int], int], float]) -> str:
             right * 100: _("Give a share from 0 to 1, not a percentage."),
             layout.reserved - used: _("That counts empty slots. Divide by the reserved slots."),
             layout.reserved / used - 1: _("Divide by the reserved slots, not by the tokens."),
-            blocks.paged([used], 10_000, size).waste: _(
+            simulation.paged([used], 10_000, size).waste: _(
                 "Requests do not share a last block. Round up each length on its own."
             ),
         }

@@ -1,84 +1,42 @@
-"""Cache blocks: simulated layouts, and what the real server holds and reuses."""
+"""Cache blocks: a block table, simulated waste, and what the real server holds and reuses."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from servinglab.i18n import _
-from servinglab.memory.blocks import Layout, blocks_needed, contiguous, paged
-from servinglab.plots.style import BLUE, GREEN, GREY, INK, ORANGE, RED, colour, picture
+from servinglab.memory.pool import blocks_needed
+from servinglab.plots.shapes import arrow, box, canvas, label
+from servinglab.plots.style import BLUE, GREEN, GREY, ORANGE, RED, colour, picture
 
-POOL_TOKENS = 2048
-_ROW_TOKENS = 512
-_TABLES_SHOWN = 6
+from .simulation import contiguous, paged
 
-
-def draw_pools(figure: Figure, lengths: Sequence[int], block_size: int, max_length: int) -> str:
-    """One pool filled in both ways, and the block tables of the first requests."""
-    figure.set_figheight(5.0)
-    top, middle, bottom = figure.subplots(3, height_ratios=[4, 4, 4.2])
-    lengths = [min(length, max_length) for length in lengths]
-    in_blocks = paged(lengths, POOL_TOKENS, block_size)
-    captions = []
-    for axes, name, layout in (
-        (top, _("Contiguous"), contiguous(lengths, POOL_TOKENS, max_length)),
-        (middle, _("Paged"), in_blocks),
-    ):
-        captions.append(
-            _(
-                "{name}: {fit} of {total} requests fit, {waste:.0%} of the reserved space is empty",
-                name=name,
-                fit=len(layout.tables),
-                total=len(lengths),
-                waste=layout.waste,
-            )
-        )
-        axes.set_title(captions[-1])
-        _draw_pool(axes, layout, numbered=layout is in_blocks)
-    _draw_tables(bottom, in_blocks)
-    return ". ".join(captions)
+__all__ = ["block_table_diagram", "blocks_in_use", "prefix_reuse", "waste_by_block_size"]
 
 
-def _draw_pool(axes: Axes, layout: Layout, *, numbered: bool) -> None:
-    size, rows = layout.block_size, POOL_TOKENS // _ROW_TOKENS
-    slots = np.ones((POOL_TOKENS, 3))
-    for index, (length, table) in enumerate(zip(layout.lengths, layout.tables, strict=True)):
-        full = np.array(to_rgb(colour(index)))
+@picture
+def block_table_diagram(figure: Figure) -> str:
+    """Two requests whose blocks lie scattered through one pool."""
+    axes = canvas(figure.subplots(), 20, 7.2)
+    tables = {"A": [0, 2, 5], "B": [3, 7]}
+    owners = {block: index for index, table in enumerate(tables.values()) for block in table}
+    for index, (name, table) in enumerate(tables.items()):
+        left = 0.6 + index * 11
+        label(axes, (left, 0.3), _("Block table of request {name}", name=name), ha="left")
         for place, block in enumerate(table):
-            slots[block * size : (block + 1) * size] = 0.8 + 0.2 * full
-            slots[block * size : block * size + min(size, length - place * size)] = full
-            if size >= 16:
-                row, column = divmod(block * size, _ROW_TOKENS)
-                text = str(block) if numbered else _letter(index)
-                backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85}
-                axes.text(column + 2, row + 0.5, text, size=7, va="center", bbox=backing)
-    extent = (0, _ROW_TOKENS, rows, 0)
-    axes.imshow(slots.reshape(rows, -1, 3), extent=extent, aspect="auto", interpolation="nearest")
-    edges = np.arange(0, POOL_TOKENS, size)
-    tops = edges // _ROW_TOKENS
-    axes.vlines(edges % _ROW_TOKENS, tops, tops + 1, INK, lw=0.5)
-    axes.hlines(range(rows + 1), 0, _ROW_TOKENS, INK, lw=0.5, clip_on=False)
-    axes.vlines(_ROW_TOKENS, 0, rows, INK, lw=0.5, clip_on=False)
-    axes.set_axis_off()
-
-
-def _draw_tables(axes: Axes, layout: Layout) -> None:
-    axes.set(title=_("Block tables of the first requests"), ylim=(_TABLES_SHOWN, 0), xlim=(0, 1))
-    axes.set_axis_off()
-    for index, table in enumerate(layout.tables[:_TABLES_SHOWN]):
-        blocks = ", ".join(map(str, table[:14])) + (", …" if len(table) > 14 else "")
-        tokens = _("{count} tokens", count=layout.lengths[index])
-        axes.text(0, index + 0.5, "■", color=colour(index), va="center", size=12)
-        axes.text(0.03, index + 0.5, f"{_letter(index)}   {tokens}", va="center")
-        axes.text(0.19, index + 0.5, f"→ {blocks}", va="center")
-
-
-def _letter(index: int) -> str:
-    return chr(ord("A") + index % 26)
+            box(axes, (left + place * 2.4, 0.9), (2.4, 1.2), colour(index), f"→ {block}")
+            start = (left + place * 2.4 + 1.2, 2.1)
+            arrow(axes, start, (block * 2.5 + 1.15, 4.4), colour=colour(index))
+    tokens_in = {0: 4, 2: 4, 5: 1, 3: 4, 7: 3}
+    for block in range(8):
+        shade = colour(owners[block]) if block in owners else GREY
+        for slot in range(4):
+            fill = 0.8 if slot < tokens_in.get(block, 0) else 0.05
+            box(axes, (block * 2.5 + slot * 0.575, 4.4), (0.575, 1.2), shade, fill=fill)
+        label(axes, (block * 2.5 + 1.15, 6), str(block))
+    label(axes, (10, 6.9), _("The pool: blocks of 4 tokens. A filled slot holds one token."))
+    return _("Each request has a table that points to blocks anywhere in a shared pool.")
 
 
 @picture

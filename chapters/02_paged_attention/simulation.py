@@ -1,11 +1,9 @@
-"""A simulation of who holds which cache block. Chapter 02 checks it against the real server."""
+"""A simulation of who holds which cache block. The lesson checks it against the real server."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-
-def blocks_needed(tokens: int, block_size: int) -> int:
-    return -(-tokens // block_size)
+from servinglab.memory.pool import blocks_needed
 
 
 @dataclass(frozen=True)

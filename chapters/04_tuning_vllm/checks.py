@@ -9,7 +9,7 @@ from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.workload import synthetic_requests
 from servinglab.machine.profiles import profile
-from servinglab.memory.blocks import blocks_needed
+from servinglab.memory.pool import blocks_needed
 from servinglab.servers.vllm import VllmServer
 
 BLOCK_SIZE = 32

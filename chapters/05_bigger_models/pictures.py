@@ -1,4 +1,4 @@
-"""Pictures about making a model fit: fewer bits, or more cards."""
+"""Making a model fit: fewer bits, or more cards."""
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -7,6 +7,8 @@ from servinglab.i18n import _
 from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.shapes import box, canvas, label
 from servinglab.plots.style import BLUE, GREEN, GREY, colour, picture
+
+__all__ = ["checkpoints", "fitting_diagram"]
 
 _CARD_LEFT, _CARD_WIDTH = 6.0, 14.0
 

@@ -1,18 +1,46 @@
-"""The batches that Triton formed, and what each batching config achieved."""
+"""Triton's queue delay, and the batches that it formed."""
 
 from collections.abc import Mapping
 
-import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.plots.labels import label_for
-from servinglab.plots.style import BLUE, GREEN, ORANGE, RED, picture
+from servinglab.plots.shapes import box, canvas, label
+from servinglab.plots.style import BLUE, GREY, colour, picture
 
-SETTINGS = ["max_batch_size", "delay_ms", "instances"]
+__all__ = ["executions", "queue_delay_diagram"]
+
 MOST_EXECUTIONS = 100
+
+
+@picture
+def queue_delay_diagram(figure: Figure) -> str:
+    """The same five arrivals, run one by one and gathered into batches."""
+    figure.set_figheight(3.3)
+    arrivals = [0, 0.6, 1.2, 1.8, 15]
+    # Each execution: its start, its length and the requests in it.
+    schedules: dict[str, list[tuple[float, float, list[int]]]] = {
+        _("Unbatched: each request waits for those before it"): [
+            *((3 * index, 3, [index]) for index in range(4)),
+            (15, 3, [4]),
+        ],
+        _("Batched: wait briefly for company, then run together"): [
+            (2.2, 3.8, [0, 1, 2, 3]),
+            (17.2, 3, [4]),
+        ],
+    }
+    for (title, executions), panel in zip(schedules.items(), figure.subplots(2), strict=True):
+        axes = canvas(panel, 20.4, 5)
+        axes.set_title(title)
+        for start, length, members in executions:
+            for index in members:
+                arrived = arrivals[index]
+                box(axes, (arrived, index), (start - arrived, 0.8), GREY, fill=0.12)
+                box(axes, (start, index), (length, 0.8), colour(index), "ABCDE"[index], fill=0.45)
+    label(axes, (6.4, 1.9), _("one execution"), ha="left")
+    label(axes, (16.1, 3.1), _("queue delay"))
+    return _("Four requests finish sooner in one batch. A lone request finishes later.")
 
 
 @picture
@@ -35,43 +63,3 @@ def executions(figure: Figure, runs: Mapping[str, Mapping[int, int]]) -> str:
     axes.grid(False)
     counts = ", ".join(f"{name}: {sum(formed.values())}" for name, formed in runs.items())
     return _("The number of executions in each run: {counts}", counts=counts)
-
-
-def draw_configs(
-    figure: Figure,
-    sweep: pd.DataFrame,
-    baseline: pd.DataFrame,
-    chosen: tuple[float, ...],
-    budget_ms: float,
-) -> str:
-    """Every config's curve of latency against throughput, with one picked out."""
-    figure.set_figheight(3.9)
-    axes = figure.subplots()
-    axes.axhspan(0, budget_ms, color=GREEN, alpha=0.1, linewidth=0, label=_("Within the budget"))
-    curves = dict(iter(sweep.sort_values("users").groupby(SETTINGS)))
-    for curve in curves.values():
-        axes.plot(curve["requests_per_s"], curve["p95_ms"], color="#cccccc", linewidth=1)
-    named = [(baseline.sort_values("users"), ORANGE, _("Unbatched"))]
-    if chosen in curves:
-        named.append((curves[chosen], BLUE, _("This config")))
-    for curve, shade, text in named:
-        points = curve["requests_per_s"], curve["p95_ms"]
-        axes.plot(*points, "o-", color=shade, label=text)
-        for users, x, y in zip(curve["users"], *points, strict=True):
-            axes.annotate(f"{users:g}", (x, y), (6, -11), textcoords="offset points", color=shade)
-    axes.axhline(budget_ms, color=RED, linewidth=1, linestyle="--")
-    latencies = pd.concat([sweep["p95_ms"], baseline["p95_ms"]])
-    axes.set(yscale="log", xlim=(0, None), ylim=(latencies.min() / 1.6, latencies.max() * 1.4))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _place: f"{value:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.set(xlabel=label_for("requests_per_s"), ylabel=label_for("p95_ms"))
-    axes.set_title(_("Each point is labelled with its number of users"))
-    figure.legend(loc="outside lower center", ncols=3)
-    return _(
-        "Latency against throughput for every config. Picked out: batches of up to {size:g}, a "
-        "delay of {delay:g} ms, and an instance count of {instances:g}.",
-        size=chosen[0],
-        delay=chosen[1],
-        instances=chosen[2],
-    )

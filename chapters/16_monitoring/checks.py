@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from servinglab.checks.monitoring_stack import Stack, send_traffic, start
 from servinglab.checks.outcome import Wrong, attempted, exercise
 from servinglab.checks.serve_lab import run
 from servinglab.checks.triton_lab import seconds
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load, run_load_async
-from servinglab.widgets.monitoring import live_panel
+
+from .stack import Stack, send_traffic, start
+from .widgets import live_panel
 
 __all__ = ["alert", "batch_size", "p99", "pressure", "start", "throughput", "watch"]
 

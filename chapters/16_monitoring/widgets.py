@@ -1,17 +1,24 @@
 """Prometheus queries, redrawn while other work runs."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
+import pandas as pd
+from matplotlib.figure import Figure
+
 from servinglab.display import Output, Progress, show
 from servinglab.errors import ServinglabError
+from servinglab.i18n import _
 from servinglab.load.workload import require_count
-from servinglab.plots.application import draw_queries
-from servinglab.plots.style import as_output
+from servinglab.plots.labels import label_for
+from servinglab.plots.style import GREY, as_output, colour
 from servinglab.servers.prometheus import Prometheus
+
+__all__ = ["live_panel"]
 
 MOST_PANELS = 12
 MOST_POINTS = 600
@@ -48,3 +55,20 @@ def live_panel(prometheus: Prometheus, queries: Mapping[str, str]) -> Iterator[N
             finished.set()
             thread.join()
     show(partial(frame, time.time()))
+
+
+def draw_queries(figure: Figure, tables: Mapping[str, pd.DataFrame]) -> str:
+    columns = min(3, len(tables))
+    rows = math.ceil(len(tables) / columns)
+    figure.set_figheight(0.7 + 1.6 * rows)
+    for index, (name, table) in enumerate(tables.items()):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        for series in table:
+            axes.plot(table[series], color=colour(index), marker=".", markersize=3)
+        if not table.notna().any(axis=None):
+            axes.text(0.5, 0.5, _("No data"), ha="center", color=GREY, transform=axes.transAxes)
+        axes.set(title=label_for(name), xlim=(0, max(10, table.index[-1])))
+        axes.set_ylim(bottom=min([0, *table.min().dropna()]))
+        axes.locator_params(nbins=4)
+    figure.supxlabel(_("Seconds"), size=10)
+    return _("Over time: {names}", names=", ".join(map(label_for, tables)))

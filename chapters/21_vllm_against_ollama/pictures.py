@@ -8,6 +8,8 @@ from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.shapes import arrow, box, canvas, label
 from servinglab.plots.style import GREY, colour, picture
 
+__all__ = ["rivals", "slots_diagram"]
+
 USERS = 6
 
 

@@ -1,7 +1,7 @@
-"""Chapter 22's help desk: its traffic, its servers, and the scorecard that judges a design."""
+"""`servinglab.capstone`: the help desk's traffic and servers, and the scorecard of a design."""
 
-from servinglab.capstone.desk import Design, Desk, start
-from servinglab.capstone.scorecard import Scorecard
-from servinglab.capstone.traffic import trace
+from .desk import Design, Desk, start
+from .scorecard import Scorecard
+from .traffic import trace
 
 __all__ = ["Design", "Desk", "Scorecard", "start", "trace"]

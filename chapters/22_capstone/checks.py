@@ -10,10 +10,6 @@ from unittest.mock import AsyncMock, patch
 import numpy as np
 from tritonclient.utils import InferenceServerException
 
-from servinglab.capstone.desk import Design, Desk
-from servinglab.capstone.scorecard import RULES
-from servinglab.capstone.sorter import MODEL
-from servinglab.capstone.traffic import conversation, trace
 from servinglab.checks import serve_lab
 from servinglab.checks.observe import all_succeeded
 from servinglab.checks.outcome import NotAttempted, Wrong, attempted, call, exercise
@@ -21,6 +17,11 @@ from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import Later, _
 from servinglab.load.generator import run_load
 from servinglab.load.workload import Request
+
+from .desk import Design, Desk
+from .scorecard import RULES
+from .sorter import MODEL
+from .traffic import conversation, trace
 
 CROWD = 16  # twice what fits in the cache
 HINTS = {

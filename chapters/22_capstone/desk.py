@@ -12,9 +12,6 @@ from typing import Any, Self
 import pandas as pd
 
 from servinglab.apps.gateway import Gateway, Settings
-from servinglab.capstone.scorecard import Scorecard
-from servinglab.capstone.sorter import MODEL, ChooseTier, Sorter, tier_by_mood
-from servinglab.capstone.traffic import FAULTS, conversation, trace
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
@@ -25,6 +22,10 @@ from servinglab.servers.faults import FaultProxy, start_fault_proxy
 from servinglab.servers.ray_start import start_ray
 from servinglab.servers.supervisor import split_command
 from servinglab.servers.vllm import Cache, VllmServer, start_vllm
+
+from .scorecard import Scorecard
+from .sorter import MODEL, ChooseTier, Sorter, tier_by_mood
+from .traffic import FAULTS, conversation, trace
 
 CACHE = Cache(blocks=25, block_size=32)
 GIVEN_FLAGS = (

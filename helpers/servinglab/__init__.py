@@ -1,7 +1,10 @@
 """Helpers that the notebooks use to start servers, load them and read their metrics."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from servinglab.lookup import ChapterFinder
 
 if TYPE_CHECKING:
     from servinglab.book.progress import show_progress
@@ -142,6 +145,8 @@ _EXPORTS = {
     "servers.vllm_container": ["start_vllm_container"],
     "servers.web": ["start_streamlit", "start_uvicorn"],
 }
+
+sys.meta_path.append(ChapterFinder())
 
 
 def __getattr__(name: str) -> Any:

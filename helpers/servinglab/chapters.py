@@ -1,13 +1,21 @@
-"""The chapters, and where their sources and notebooks are."""
+"""The chapters, and where their sources and notebooks are. Standard library only.
+
+This module is also the package of the chapters' code. `chapters/NN_name/checks.py` is imported as
+`servinglab.chapters.NN_name.checks`, in any process. Its neighbours are relative imports.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import LANGUAGES, _
-from servinglab.paths import workbook
+from servinglab.paths import chapter_folders, workbook
+
+__path__ = [str(workbook() / "chapters")]
 
 Kind = Literal["lesson", "lab", "solution"]
 
@@ -15,7 +23,7 @@ Kind = Literal["lesson", "lab", "solution"]
 @dataclass(frozen=True)
 class Chapter:
     root: Path
-    slug: str  # 02_paged_attention
+    slug: str  # its folder: NN_name
 
     @property
     def number(self) -> int:
@@ -44,6 +52,14 @@ class Chapter:
     def servers(self) -> list[str]:
         return list(self.about.get("servers", []))
 
+    def has(self, part: str) -> bool:
+        """Whether its folder has PART.py, such as `checks` or `pictures`."""
+        return (self.source / f"{part}.py").is_file()
+
+    def load(self, part: str) -> ModuleType:
+        """Import PART.py from its folder."""
+        return import_module(f"{__name__}.{self.slug}.{part}")
+
     def notebook(self, kind: Kind, language: str) -> Path:
         return self.root / self.relative(kind, language)
 
@@ -58,8 +74,13 @@ class Chapter:
 
 def all_chapters(root: Path | None = None) -> list[Chapter]:
     root = root or workbook()
-    folders = sorted((root / "chapters").glob("[0-9][0-9]_*"))
-    return [Chapter(root, folder.name) for folder in folders if folder.is_dir()]
+    return [Chapter(root, folder.name) for folder in chapter_folders(root)]
+
+
+def name_in(module_name: str) -> str:
+    """The name of the chapter that holds this module, or the module's own if no chapter does."""
+    folder = module_name.removeprefix(f"{__name__}.").partition(".")[0]
+    return Chapter(workbook(), folder).name if folder[0].isdigit() else module_name.split(".")[-1]
 
 
 def select(wanted: Sequence[str]) -> list[Chapter]:

@@ -1,4 +1,7 @@
-"""Messages in the learner's language. The English text is the key into `locales/`."""
+"""Messages in the learner's language. The English text is the key of each translation.
+
+The library's translations are in `locales/`, and a chapter's are in its folder.
+"""
 
 import json
 import os
@@ -8,6 +11,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from servinglab.errors import BookError
+from servinglab.paths import chapter_folders, workbook
 
 LANGUAGES = ("en", "ko", "id")
 LOCALES = Path(__file__).parent / "locales"
@@ -58,10 +64,19 @@ class Later:
 
 @cache
 def catalogue(code: str) -> dict[str, str]:
-    if code == "en":
-        return {}
-    messages: dict[str, str] = json.loads((LOCALES / f"{code}.json").read_bytes())
+    """Every translation into one language. `build` makes sure that no two folders disagree."""
+    messages: dict[str, str] = {}
+    for folder in [*chapter_folders(workbook()), LOCALES]:
+        messages |= translations_in(folder, code)
     return messages
+
+
+def translations_in(folder: Path, code: str) -> dict[str, str]:
+    path = folder / f"{code}.json"
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise BookError(f"{path}: {error}") from None
 
 
 def _translate(english: str, values: dict[str, object]) -> str:

@@ -20,6 +20,12 @@ def workbook() -> Path:
     return bundled if bundled.is_dir() else PACKAGE.parent.parent
 
 
+def chapter_folders(root: Path) -> list[Path]:
+    """In order. A folder with only `__pycache__` is what git leaves of a removed chapter."""
+    folders = (root / "chapters").glob("[0-9][0-9]_*")
+    return sorted(folder for folder in folders if any(folder.glob("[!_.]*")))
+
+
 def deploy_folder() -> Path:
     """The folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
     return workbook() / "deploy"

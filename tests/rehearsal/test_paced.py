@@ -9,9 +9,9 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 from lab_attempts import work_through
-from servinglab.book.chapters import all_chapters
 from servinglab.book.execute import load
 from servinglab.book.gpu_suite import judge, under_nbval
+from servinglab.chapters import all_chapters
 from servinglab.servers.vllm_pace import REHEARSAL_VARIABLE
 
 STEP_MS = os.environ.get(REHEARSAL_VARIABLE, "3")

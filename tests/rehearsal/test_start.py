@@ -17,8 +17,8 @@ from command_scan import CHAPTERS, UNKNOWN, vllm_commands
 from network import run_isolated
 from servinglab import ServerError, diagnose_log, profile, start_vllm
 from servinglab.bench.generation import common_flags
-from servinglab.book.chapters import select
 from servinglab.book.execute import execute, load
+from servinglab.chapters import select
 from servinglab.cli import share
 from servinglab.drills.cases import CASES
 from servinglab.environment.install import ensure_triton

@@ -18,7 +18,7 @@ from servinglab.servers.triton import TritonServer, start_triton
 from servinglab.servers.triton_tools import run_perf_analyzer
 
 USERS, SECONDS = 16, 4
-WIDTHS = [784, 4096, 4096, 4096, 10]  # chapter 13's model
+WIDTHS = [784, 4096, 4096, 4096, 10]  # wide enough that reading its weights costs more than one row
 CONFIG = f"""backend: "onnxruntime"
 max_batch_size: {USERS}
 input [ {{ name: "x", data_type: TYPE_FP32, dims: [ {WIDTHS[0]} ] }} ]

@@ -6,17 +6,18 @@ from typing import Any
 
 import nbformat
 
+from servinglab import lookup, plots, widgets
 from servinglab.book import messages, outputs, render, translations
-from servinglab.book.chapters import Chapter, Kind, all_chapters
 from servinglab.book.contents import contents
 from servinglab.book.execute import execute
 from servinglab.book.source import code_fingerprint, read_cells
 from servinglab.book.syllabi import chapters_of, syllabus, syllabus_path
 from servinglab.book.workshops import WORKSHOPS
+from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.display import ALL_LANGUAGES
-from servinglab.i18n import LANGUAGES, catalogue
+from servinglab.i18n import LANGUAGES
 from servinglab.machine.report import one_line
-from servinglab.paths import PACKAGE, write_whole
+from servinglab.paths import write_whole
 
 KINDS: tuple[Kind, ...] = ("lesson", "lab", "solution")
 
@@ -103,10 +104,8 @@ def all_files(root: Path) -> dict[Path, str]:
 
 def problems(root: Path) -> Iterator[str]:
     """Everything that `build --check` fails on."""
-    in_code = messages.messages_in(PACKAGE)
-    for language in LANGUAGES[1:]:
-        for problem in messages.problems(in_code, catalogue(language)):
-            yield f"locales/{language}.json: {problem}"
+    yield from messages.all_problems(root)
+    yield from _names_given_twice()
     for chapter in all_chapters(root):
         yield from Edition(chapter).problems()
     expected = all_files(root)
@@ -120,6 +119,15 @@ def problems(root: Path) -> Iterator[str]:
         for stray in sorted((root / folder).rglob("*.ipynb")):
             if stray.relative_to(root) not in expected and ".ipynb_checkpoints" not in stray.parts:
                 yield f"{stray.relative_to(root)}: no chapter generates this; remove it"
+
+
+def _names_given_twice() -> Iterator[str]:
+    for part, package in (("pictures", plots), ("widgets", widgets)):
+        taken = set(vars(package))
+        for name, chapter in lookup.offered(part):
+            if name in taken:
+                yield f"chapters/{chapter.slug}/{part}.py: {package.__name__}.{name} is taken"
+            taken.add(name)
 
 
 def _difference(found: str, expected: str) -> str:

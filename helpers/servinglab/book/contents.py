@@ -6,8 +6,8 @@ from typing import Any
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from servinglab.book import progress
-from servinglab.book.chapters import Chapter
 from servinglab.book.render import LANGUAGE_NAMES, assemble, contents_path, link, title_of
+from servinglab.chapters import Chapter
 from servinglab.i18n import _, speaking
 
 

@@ -16,7 +16,7 @@ import nbformat
 import papermill
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
-from servinglab.book.chapters import Chapter, Kind
+from servinglab.chapters import Chapter, Kind
 from servinglab.diagnose.startup import readable
 from servinglab.errors import BookError
 from servinglab.machine.docker import triton_in_container

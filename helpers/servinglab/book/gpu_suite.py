@@ -11,7 +11,6 @@ from typing import Any
 import nbformat
 
 from servinglab.book import nbval_recorder
-from servinglab.book.chapters import Chapter, Kind
 from servinglab.book.execute import (
     CELL_TIMEOUT_SECONDS,
     Execution,
@@ -24,6 +23,7 @@ from servinglab.book.execute import (
 )
 from servinglab.book.render import text_of
 from servinglab.book.suite import Tally, _pytest
+from servinglab.chapters import Chapter, Kind
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES
 from servinglab.machine.docker import triton_in_container

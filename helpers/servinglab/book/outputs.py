@@ -10,8 +10,8 @@ from typing import Any
 
 import nbformat
 
-from servinglab.book.chapters import Chapter
 from servinglab.book.source import fingerprint
+from servinglab.chapters import Chapter
 from servinglab.display import PROGRESS_MARK
 from servinglab.i18n import LANGUAGES, catalogue
 from servinglab.paths import home, model_cache, workbook

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from servinglab.book.chapters import Chapter, Kind, all_chapters
 from servinglab.book.saved import Saved, read_saved
+from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.checks import earned
 from servinglab.display import Output, show
 from servinglab.errors import BadInputError

@@ -8,9 +8,9 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from servinglab.book.chapters import Chapter, Kind, all_chapters
 from servinglab.book.outputs import Outputs
 from servinglab.book.source import Cell, with_answers, without_answers
+from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.i18n import _, speaking
 
 FORMAT_VERSION = 1

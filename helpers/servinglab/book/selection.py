@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from servinglab.book.chapters import Chapter, all_chapters
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.errors import BookError
 from servinglab.paths import PACKAGE
 
@@ -146,10 +146,8 @@ def _require_known_names(chapter: Chapter) -> None:
 
 
 def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:
-    in_package = [f"checks/{chapter.name}.py", *chapter.about.get("uses", [])]
     own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
-    own += [f"tests/answers/{chapter.name}.toml"]
-    own += [_PACKAGE + pattern for pattern in in_package]
+    own += [_PACKAGE + pattern for pattern in chapter.about.get("uses", [])]
     servers = set(chapter.servers)
     return _touched(changed, lambda path: _matches(path, own) or bool(servers_of(path) & servers))
 

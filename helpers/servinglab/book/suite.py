@@ -17,7 +17,6 @@ from xml.etree import ElementTree
 import nbformat
 
 from servinglab.book.background import Background
-from servinglab.book.chapters import Chapter, all_chapters
 from servinglab.book.execute import (
     CELL_TIMEOUT_SECONDS,
     execute,
@@ -28,6 +27,7 @@ from servinglab.book.execute import (
     where,
 )
 from servinglab.book.selection import Selection
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.errors import BookError
 from servinglab.machine.hardware import compute_threads
 from servinglab.paths import workbook

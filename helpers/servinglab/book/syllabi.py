@@ -4,9 +4,9 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
-from servinglab.book.chapters import Chapter, Kind
 from servinglab.book.render import link
 from servinglab.book.workshops import NOTES, WORKSHOPS, Workshop
+from servinglab.chapters import Chapter, Kind
 from servinglab.i18n import _, speaking
 
 # From a chapter's number to the chapter and its title.

@@ -1,1 +1,4 @@
-"""Exercise checks: one module for each chapter, named after it."""
+"""What the exercise checks of several chapters share.
+
+`servinglab.checks.NAME` is the `checks.py` in the folder of the chapter with that name.
+"""

@@ -9,6 +9,7 @@ from itertools import islice
 from numbers import Real
 from typing import Any, Literal, ParamSpec
 
+from servinglab.chapters import name_in
 from servinglab.checks import earned
 from servinglab.display import card
 from servinglab.errors import BadInputError, ServerError
@@ -48,7 +49,7 @@ class NotAttempted(Exception):
 
 def exercise(check: Callable[Arguments, str]) -> Callable[Arguments, Outcome]:
     """A check returns what the learner achieved, or raises `Wrong` or `NotAttempted`."""
-    name = f"{check.__module__.rpartition('.')[2]}.{check.__name__}"
+    name = f"{name_in(check.__module__)}.{check.__name__}"
 
     @wraps(check)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:

@@ -8,10 +8,10 @@ from typing import Any
 import nbformat
 from markdown_it import MarkdownIt
 
-from servinglab.book.chapters import select
 from servinglab.book.render import title_of
 from servinglab.book.syllabi import chapters_of, timetable
 from servinglab.book.workshops import WORKSHOPS
+from servinglab.chapters import select
 from servinglab.i18n import speaking
 
 _STYLE = """

@@ -4,9 +4,9 @@ import ast
 from dataclasses import dataclass
 from functools import cache
 
-from servinglab.book.chapters import Chapter
 from servinglab.book.progress import exercises_of
 from servinglab.book.source import Cell, read_cells, with_answers, without_answers
+from servinglab.chapters import Chapter
 from servinglab.classroom.inside import ANSWER
 from servinglab.classroom.statements import statements_in
 

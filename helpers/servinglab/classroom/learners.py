@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from servinglab.book.chapters import all_chapters
+from servinglab.chapters import all_chapters
 from servinglab.i18n import LANGUAGES
 
 _MOODLE = re.compile(r"(?P<name>.+?)_(?P<id>\d+)_assignsubmission_")

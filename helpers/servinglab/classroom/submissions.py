@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from servinglab.book.chapters import Chapter, all_chapters
 from servinglab.book.saved import SavedCell, parse_saved
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.classroom.files import File
 from servinglab.classroom.learners import book_folder, is_archive, name_of, owner_of
 from servinglab.errors import BadInputError

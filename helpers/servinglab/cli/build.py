@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from servinglab.book.chapters import select
+from servinglab.chapters import select
 from servinglab.paths import workbook
 
 NEEDS_ENVIRONMENT = True

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from servinglab.book.chapters import all_chapters, select
 from servinglab.book.workspace import require_folder
+from servinglab.chapters import all_chapters, select
 from servinglab.errors import BadInputError
 from servinglab.export import project
 from servinglab.export.catalogue import PROJECTS

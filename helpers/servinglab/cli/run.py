@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from servinglab.book.chapters import Kind, select
 from servinglab.book.workspace import require_folder
+from servinglab.chapters import Kind, select
 from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import _
 from servinglab.paths import write_whole

@@ -79,8 +79,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _run_on_gpu(arguments: argparse.Namespace) -> int:
-    from servinglab.book.chapters import all_chapters
     from servinglab.book.gpu_suite import full_matrix, one_pass, run_gpu_suite
+    from servinglab.chapters import all_chapters
 
     prefetch.fetch_everything()  # So that no cell's time limit covers a download.
     if arguments.matrix:

@@ -1,4 +1,4 @@
-"""Chapter 01's arithmetic, on one device: the short form of what the planner does."""
+"""The cache's arithmetic on one device: the short form of what the planner does."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""What chapter 05 serves on a GPU: the largest of a family that the card holds, and its flags."""
+"""What to serve on a GPU: the largest of a family that the card holds, and its flags."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 from servinglab.memory.attention import CHUNKED, SLIDING, STATE, Attention
-from servinglab.memory.blocks import blocks_needed
 
 # With prefix caching, a linear-attention layer holds its running state and one saved copy.
 STATE_BLOCKS = 2
+
+
+def blocks_needed(tokens: int, block_size: int) -> int:
+    return -(-tokens // block_size)
 
 
 @dataclass(frozen=True)

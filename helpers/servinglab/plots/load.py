@@ -1,42 +1,17 @@
 """What the load generator measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.style import BLUE, GREY, ORANGE, RED, colour, picture
 
 MOST_NAMED_ROWS = 16
-
-
-@picture
-def token_arrivals(figure: Figure, arrivals: Sequence[tuple[float, str]]) -> str:
-    """One streamed answer, from pairs of seconds and text."""
-    if not arrivals:
-        raise BadInputError(_("There is nothing to draw."))
-    axes = figure.subplots()
-    times = [seconds * 1000 for seconds, _text in arrivals]
-    counts = range(1, len(times) + 1)
-    axes.axvspan(0, times[0], color=ORANGE, alpha=0.3, linewidth=0, label=_("Prefill (TTFT)"))
-    axes.axvspan(times[0], times[-1], color=BLUE, alpha=0.1, linewidth=0, label=_("Decode"))
-    axes.plot(times, counts, "o", color=BLUE, markersize=4)
-    for at, count, (_seconds, text) in zip(times, counts, arrivals[:30], strict=False):
-        if text.isascii():  # The model may write in a script that our fonts lack.
-            word = " ".join(text.split())
-            axes.annotate(
-                word, (at, count), (-4, 2), textcoords="offset points", ha="right", size=8
-            )
-    axes.set(xlabel=_("Milliseconds since the request"), ylabel=_("Tokens received"))
-    axes.set(xlim=(0, None), ylim=(0, len(times) + 2))
-    axes.locator_params(axis="y", integer=True)
-    axes.legend(loc="lower right")
-    return _("Tokens against time: a wait for the first one, then a steady climb.")
 
 
 @picture

@@ -1,7 +1,5 @@
 """Weights and cache against a card's memory."""
 
-from collections.abc import Mapping, Sequence
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -9,41 +7,14 @@ from servinglab.i18n import _
 from servinglab.machine.hardware import GIB
 from servinglab.memory import report
 from servinglab.memory.cards import USABLE_SHARE
-from servinglab.memory.kv import WEIGHT_BYTES, users_that_fit
+from servinglab.memory.kv import users_that_fit
 from servinglab.memory.plan import Plan
-from servinglab.plots.style import BLUE, GREEN, GREY, INK, ORANGE, PALE, RED, picture
+from servinglab.plots.style import BLUE, GREEN, INK, ORANGE, PALE, RED
 
 # An allowance for what is neither weights nor cache. The real figure is in the server's log.
 WORKING_GIB = 1.0
 # One height for every answer, so that the page does not jump as the controls move.
 PLAN_INCHES = 3.2
-
-
-@picture
-def weight_sizes(
-    figure: Figure, parameters: Mapping[str, float], cards_gib: Sequence[int] = (8, 24, 80)
-) -> str:
-    """Each model's weights at four precisions, with lines for common card sizes."""
-    figure.set_figheight(3.4)
-    axes = figure.subplots()
-    counts = dict(parameters)
-    for index, (precision, size) in enumerate(WEIGHT_BYTES.items()):
-        places = [model + (index - 1.5) * 0.2 for model in range(len(counts))]
-        sizes = [count * size / GIB for count in counts.values()]
-        bars = axes.bar(places, sizes, 0.19, label=precision)
-        backing = {"facecolor": "white", "linewidth": 0, "pad": 0.3}  # A card's line may cross it.
-        texts = [f"{gib:.{int(gib < 10)}f}" for gib in sizes]
-        axes.bar_label(bars, texts, padding=1.5, fontsize=8.5, bbox=backing)
-    for gib in cards_gib:
-        axes.axhline(gib, color=GREY, linestyle=":", linewidth=1, zorder=0)
-        card = " " + _("{size} GiB card", size=gib)
-        axes.text(1, gib, card, transform=axes.get_yaxis_transform(), va="center")
-    axes.set(yscale="log", ylabel=_("Weights (GiB, log scale)"), ymargin=0.1)
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_xticks(range(len(counts)), list(counts))
-    axes.grid(False)
-    figure.legend(loc="outside upper center", ncols=4)
-    return _("Bars of weight size for each model and precision, against the sizes of cards.")
 
 
 def draw_budget(

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from servinglab.i18n import _
 from servinglab.plots.labels import label_for, require_known
-from servinglab.plots.style import colour, picture
+from servinglab.plots.style import BLUE, GREY, colour, picture
 from servinglab.sampling import Recording
 
 
@@ -40,3 +41,18 @@ def lines(figure: Figure, series: Mapping[str, "pd.Series[float]"], measure: str
     axes.set(xlabel=_("Seconds"), title=label_for(measure))
     axes.legend()
     return _("Over time: {names}", names=", ".join(series))
+
+
+def draw_counts(axes: Axes, recording: Recording, *names: str) -> None:
+    frame = recording.frame
+    require_known(names, frame.columns)
+    for name in names:
+        line, shade = ("-", BLUE) if name == "replicas_running" else ("--", GREY)
+        axes.step(frame.index, frame[name], line, where="post", color=shade, label=label_for(name))
+    axes.set_ylim(-0.2, frame[list(names)].max().max() + 0.5)
+    axes.locator_params(axis="y", integer=True, nbins=6)
+    legend_above(axes)
+
+
+def legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)

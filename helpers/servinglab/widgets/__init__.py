@@ -1,18 +1,21 @@
-"""Pictures with sliders. A reader without a kernel sees the first frame."""
+"""Pictures with sliders. A reader without a kernel sees the first frame.
 
-from servinglab.widgets.batching import batching_sweep
-from servinglab.widgets.cost import break_even
-from servinglab.widgets.memory import block_table, memory_budget
-from servinglab.widgets.monitoring import live_panel
+Each chapter's `widgets.py` adds the names in its `__all__`.
+"""
+
+from typing import Any
+
+from servinglab import lookup
+from servinglab.widgets.memory import memory_budget
 from servinglab.widgets.page import open_page
 from servinglab.widgets.plan import planner
 
-__all__ = [
-    "batching_sweep",
-    "block_table",
-    "break_even",
-    "live_panel",
-    "memory_budget",
-    "open_page",
-    "planner",
-]
+_SHARED = (memory_budget, open_page, planner)
+
+
+def __getattr__(name: str) -> Any:
+    return lookup.attribute(__name__, name, "widgets", (each.__name__ for each in _SHARED))
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))

@@ -1,37 +1,13 @@
-"""Sliders over the cache's arithmetic."""
-
-from collections.abc import Sequence
+"""Sliders over a card's memory."""
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.load.workload import require_count
 from servinglab.memory.kv import WEIGHT_BYTES
-from servinglab.plots.blocks import draw_pools
 from servinglab.plots.memory import draw_budget
 from servinglab.widgets.explorer import dropdown, explore, slider
-
-MOST_REQUESTS = 26
-
-
-def block_table(lengths: Sequence[int]) -> None:
-    """A simulated pool, filled contiguously and in blocks by requests of these lengths."""
-    require_count("len(lengths)", len(lengths), MOST_REQUESTS)
-    for length in lengths:
-        require_count("length", length, 1_000_000)
-
-    def draw(figure: Figure, block_size: int, requests: int, max_length: int) -> str:
-        return draw_pools(figure, lengths[:requests], block_size, max_length)
-
-    counts = list(range(1, len(lengths) + 1))
-    controls = {
-        "block_size": slider(_("Tokens per block"), [8, 16, 32, 64, 128, 256], 32),
-        "requests": slider(_("Requests"), counts, min(8, len(lengths))),
-        "max_length": slider(_("Longest request allowed"), [256, 512, 1024, 2048], 512),
-    }
-    explore(draw, controls)
 
 
 def memory_budget(models: pd.DataFrame) -> None:

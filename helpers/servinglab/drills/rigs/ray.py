@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx
 
+from servinglab.chapters import select
 from servinglab.checks import serve_lab
 from servinglab.drills import stage
 from servinglab.drills.case import Failed, Unmet
@@ -19,7 +20,6 @@ from servinglab.errors import BadInputError, ServerError, ServinglabError
 from servinglab.i18n import _
 from servinglab.machine.hardware import GIB, available_memory
 from servinglab.paths import write_whole
-from servinglab.plots.troubleshooting import memory_against_threshold
 from servinglab.servers.flags import Flags
 from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.ray_command import StartCommand
@@ -103,7 +103,7 @@ def app_stays_small(config: str, *, requests: int) -> None:
         try:
             serve_lab.run(_traffic(handle, requests, lambda: used.append(get_used_memory() / GIB)))
         finally:
-            memory_against_threshold(used, limit / GIB)
+            select(["19"])[0].load("pictures").memory_against_threshold(used, limit / GIB)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
-"""Pictures for the troubleshooting chapters."""
+"""The ways in which vLLM runs out of memory, and where a log holds its cause."""
 
 import re
-from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
@@ -10,9 +9,10 @@ from servinglab.i18n import _
 from servinglab.plots.shapes import arrow, box, canvas, label
 from servinglab.plots.style import BLUE, GREEN, GREY, ORANGE, RED, picture
 
+__all__ = ["log_outline", "out_of_memory_diagram"]
+
 MOST_LOG_LINES = 2000
 _ERROR = re.compile(r"(?<!raise )\b\w+(?:Error|Exception)(?=: )")
-_CODE = {"family": "monospace", "fontsize": 8.5}
 _CARD = 11  # the width of the card in the diagram
 
 
@@ -53,50 +53,6 @@ def out_of_memory_diagram(figure: Figure) -> str:
 
 
 @picture
-def replica_life_diagram(figure: Figure) -> str:
-    """The stages on the way to a running replica, and how each one fails."""
-    _stages(
-        figure,
-        [
-            (_("A node joins"), "Failed to\nconnect to GCS"),
-            (_("The class\nis pickled"), "Could not\nserialize"),
-            (_("A node\nis chosen"), "... to be\nscheduled"),
-            (_("The constructor\nruns"), "failed to start\n3 times"),
-            (_("It serves"), "running low\non memory"),
-        ],
-    )
-    return _("Five stages lead to a running replica. Each fails with words of its own.")
-
-
-@picture
-def request_path_diagram(figure: Figure) -> str:
-    """The gates between a browser and a model's file, and how each one refuses."""
-    _stages(
-        figure,
-        [
-            (_("The browser\nallows it"), "blocked by\nCORS policy"),
-            (_("FastAPI reads\nthe body"), "422"),
-            (_("The client\nconnects"), "UNAVAILABLE"),
-            (_("The tensors\nfit"), "unexpected\nshape"),
-            (_("The model\nis loaded"), "failed to load"),
-        ],
-    )
-    return _("A request passes five gates on its way to a model. Each refuses in its own words.")
-
-
-def _stages(figure: Figure, stages: Sequence[tuple[str, str]]) -> None:
-    figure.set_figheight(2.1)
-    axes = canvas(figure.subplots(), 4.5 * len(stages) - 0.7, 5)
-    for index, (name, message) in enumerate(stages):
-        left = 4.5 * index
-        if index:
-            arrow(axes, (left - 0.7, 1), (left, 1))
-        box(axes, (left, 0), (3.8, 2), BLUE, name, fontsize=9.5)
-        arrow(axes, (left + 1.9, 2), (left + 1.9, 3.1), colour=RED)
-        box(axes, (left, 3.1), (3.8, 1.8), RED, message, fill=0.12, **_CODE)
-
-
-@picture
 def log_outline(figure: Figure, log: str) -> str:
     """A log seen from afar: a bar as long as each line, with the exceptions named."""
     lines = log.splitlines()[-MOST_LOG_LINES:]
@@ -115,21 +71,3 @@ def log_outline(figure: Figure, log: str) -> str:
     axes.grid(False)
     where = ", ".join(map(str, found)) or _("none")
     return _("A log of {count} lines, with exceptions on: {where}", count=len(lines), where=where)
-
-
-@picture
-def memory_against_threshold(figure: Figure, used: Sequence[float], threshold: float) -> str:
-    """The machine's memory in use after each request, and where the monitor steps in. In GiB."""
-    figure.set_figheight(2.3)
-    axes = figure.subplots()
-    axes.plot(range(len(used)), used, marker=".")
-    axes.axhline(threshold, color=RED, linestyle="--", linewidth=1.2)
-    axes.text(0, threshold + 0.04, _("The monitor's threshold"), color=RED, va="bottom", size=9)
-    axes.set(xlabel=_("Requests"), ylabel="GiB", ylim=(min(used) - 0.2, threshold + 0.35))
-    axes.set_title(_("Memory in use on the machine"))
-    return _(
-        "Memory starts at {first:.1f} GiB and peaks at {peak:.1f}. The threshold is {limit:.1f}.",
-        first=used[0],
-        peak=max(used),  # The last sample may follow the kill.
-        limit=threshold,
-    )

@@ -1,0 +1,33 @@
+"""The help desk's servers."""
+
+from matplotlib.figure import Figure
+
+from servinglab.i18n import _
+from servinglab.plots.shapes import arrow, box, canvas, label
+from servinglab.plots.style import BLUE, GREEN, GREY, ORANGE, RED, picture
+
+__all__ = ["help_desk_diagram"]
+
+
+@picture
+def help_desk_diagram(figure: Figure) -> str:
+    """A ticket's way through the capstone's three servers, with each one's budget and fault."""
+    axes = canvas(figure.subplots(), 22, 7.6)
+    box(axes, (0, 2.9), (2.4, 2), GREY, _("Tickets"), fill=0.1, fontsize=9)
+    parts = [
+        ("Triton", GREEN, _("reads the mood"), _("one instance"), _("its model\nis unloaded")),
+        (_("Gateway"), ORANGE, _("admits, retries"), _("one replica"), _("a burst\narrives")),
+        ("vLLM", BLUE, _("writes the answer"), _("25 blocks"), _("it answers 503,\nor late")),
+    ]
+    for index, (name, shade, job, budget, fault) in enumerate(parts):
+        left = 3.8 + 6.5 * index
+        box(axes, (left, 2.6), (5.1, 2.6), shade)
+        label(axes, (left + 2.55, 3.4), name, weight="bold")
+        label(axes, (left + 2.55, 4.4), job, fontsize=9)
+        arrow(axes, (left - 1.4, 3.9), (left, 3.9))
+        box(axes, (left, 0), (5.1, 1.7), RED, fault, fill=0.12, fontsize=9)
+        arrow(axes, (left + 2.55, 1.7), (left + 2.55, 2.6), colour=RED)
+        box(axes, (left, 5.8), (5.1, 1.2), GREY, budget, fill=0.1, fontsize=9)
+    for height, row in ((0.85, _("Fault")), (6.4, _("Budget"))):
+        label(axes, (1.2, height), row, weight="bold")
+    return _("A ticket passes Triton, the gateway and vLLM. Each has a budget, and meets a fault.")

@@ -1,0 +1,58 @@
+"""Resolves the public names that chapters define. Standard library only.
+
+| This name                  | is found in                           |
+| `servinglab.checks.NAME`   | `chapters/NN_NAME/checks.py`          |
+| `servinglab.NAME`          | `chapters/NN_NAME/api.py`             |
+| `servinglab.plots.DRAW`    | the `pictures.py` that lists `DRAW`   |
+| `servinglab.widgets.SHOW`  | the `widgets.py` that lists `SHOW`    |
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from servinglab.chapters import Chapter, all_chapters
+
+_PART_UNDER = {"servinglab.checks": "checks", "servinglab": "api"}
+
+
+class ChapterFinder(MetaPathFinder, Loader):
+    """Answers an import that the library's own modules did not."""
+
+    def find_spec(self, fullname: str, *_where: Any, **_options: Any) -> ModuleSpec | None:
+        package, _dot, name = fullname.rpartition(".")
+        if part := _PART_UNDER.get(package):
+            for chapter in all_chapters():
+                if chapter.name == name and chapter.has(part):
+                    return ModuleSpec(fullname, self, loader_state=(chapter, part))
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        chapter, part = module.__spec__.loader_state
+        sys.modules[module.__name__] = chapter.load(part)
+
+
+def offered(part: str) -> Iterator[tuple[str, Chapter]]:
+    """Each name in the `__all__` of a chapter's PART.py, with that chapter.
+
+    The files are read and not imported, so a mistake in one chapter leaves the others working.
+    """
+    for chapter in (each for each in all_chapters() if each.has(part)):
+        text = (chapter.source / f"{part}.py").read_text(encoding="utf-8-sig")
+        listed = re.search(r"^__all__\b.*?=\s*[\[(](.*?)[\])]", text, re.MULTILINE | re.DOTALL)
+        for name in re.findall(r"""["'](\w+)["']""", listed[1] if listed else ""):
+            yield name, chapter
+
+
+def attribute(package: str, name: str, part: str, own_names: Iterable[str]) -> Any:
+    """The `__getattr__` of a package to which each chapter's PART.py adds names."""
+    if name == "__all__":
+        return sorted([*own_names, *dict(offered(part))])
+    if not name.startswith("_") and (chapter := dict(offered(part)).get(name)):
+        return getattr(chapter.load(part), name)
+    raise AttributeError(f"module {package!r} has no attribute {name!r}")
