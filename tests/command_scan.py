@@ -6,7 +6,7 @@ from itertools import product
 
 from support import ROOT
 
-CHAPTERS = sorted(ROOT.glob("chapters/*/*.py"))
+CHAPTERS = sorted([*ROOT.glob("chapters/*/lesson.py"), *ROOT.glob("chapters/*/lab.py")])
 UNKNOWN = "54321"  # Stands for what only a run can tell. It is a valid number, name and port.
 OTHER_PROGRAMS = re.compile(r"start_ray|start_triton|start_ollama|run_command|run_in_container")
 

@@ -7,7 +7,7 @@ from nbformat.v4 import new_code_cell
 
 from servinglab.book.execute import execute
 from servinglab.book.source import read_cells, with_answers, without_answers
-from servinglab.drills.cases import BY_CHAPTER
+from servinglab.drills.cases import by_chapter
 from support import ROOT
 
 # An answer may import or define anything, so each gets its own copy of the notebook's names.
@@ -23,23 +23,21 @@ __import__("runpy").run_path({file!r})["name_the_cause_and_mend_wrongly"]({drill
 """
 
 
-def is_made_of_drills(chapter):
-    return f"{chapter.number:02}" in BY_CHAPTER
-
-
 def attempts(chapter):
     """The exercise, the answer, its check, the status and words to expect, and a label."""
     cells = {cell.id: cell for cell in read_cells(chapter.source / "lab.py")}
     checks = {c.id.removesuffix("-check"): c.text for c in cells.values() if "check" in c.tags}
     written = tomllib.loads((chapter.source / "answers.toml").read_text())
-    assert written.keys() == checks.keys(), "answers.toml needs an answer for each exercise"
+    drills = {case.name for case in by_chapter().get(chapter, [])}
+    assert written.keys() >= checks.keys(), "answers.toml needs an answer for each exercise"
+    assert written.keys() <= {*checks, *drills}, "answers.toml names an unknown exercise or drill"
     for exercise, check in checks.items():
         kinds, solution = written[exercise], with_answers(cells[exercise])
-        assert kinds.keys() <= {"right", "wrong", "mistake"}
+        assert kinds.keys() <= {"right", "wrong", "wrong-fix" if exercise in drills else "mistake"}
         for kind, status in (("right", "passed"), ("wrong", "wrong")):
             for answer in kinds.get(kind, []):
                 yield exercise, answer["code"], check, status, "", answer["why"]
-        if not is_made_of_drills(chapter):
+        if exercise not in drills:
             yield exercise, without_answers(cells[exercise]), check, "not_attempted", "", "stub"
         for mistake in kinds.get("mistake", []):
             assert mistake["old"] in solution

@@ -4,23 +4,30 @@ Those in the labs go through the same steps in test_labs.py.
 """
 
 import io
+import re
 import shutil
+import sys
 from dataclasses import replace
 
 import psutil
 import pytest
 
-from drill_mistakes import MISTAKES, name_the_cause_and_mend_wrongly
-from servinglab import BadInputError, diagnose_log, drills
+from drill_mistakes import name_the_cause_and_mend_wrongly, wrong_fixes
+from servinglab import BadInputError, chapters, diagnose_log, drills
+from servinglab.book import build
 from servinglab.book.source import read_cells, with_answers, without_answers
 from servinglab.chapters import all_chapters
 from servinglab.display import card
 from servinglab.drills.case import Failed
-from servinglab.drills.cases import BY_CHAPTER, CASES
+from servinglab.drills.cases import all_cases, by_chapter, case_named
 from servinglab.drills.drill import HINTS, Drill, _unmet_need, _with_log
-from servinglab.drills.rigs import browser
 from servinglab.i18n import LANGUAGES, speaking
+from servinglab.paths import write_whole
+from support import ROOT, part
 
+browser = part("fixing_triton_and_web", "browser")
+CASES = all_cases()
+BY_CHAPTER = {f"{chapter.number:02}": cases for chapter, cases in by_chapter().items()}
 LAB_CELLS = [cell for each in all_chapters() for cell in read_cells(each.source / "lab.py")]
 IN_LABS = {cell.id: cell for cell in LAB_CELLS if cell.text.endswith("# drill")}
 # These are slow, and their lessons' checked outputs already hold the cause and the repair.
@@ -90,6 +97,15 @@ def test_without_a_gpu_the_message_is_labelled_an_example_and_nothing_passes(nam
     assert drill.check(CASES[name].mended).status == "not_attempted"
 
 
+def test_the_photo_taggers_model_file_can_be_loaded(tmp_path, monkeypatch):
+    import torch
+
+    rig = part("fixing_triton_and_web", "triton_rig")
+    monkeypatch.setattr(rig, "HUNGRY_NUMBERS", 8)
+    rig._write_hungry_model(tmp_path / "model.pt")
+    assert torch.jit.load(tmp_path / "model.pt")(torch.ones(1, 4)).tolist() == [[1, 2, 3]]
+
+
 def test_the_catalogue_is_whole():
     assert (drills.catalogue().needs == "cpu").sum() >= 20
     sources = "".join(p.read_text() for c in all_chapters() for p in c.source.glob("l*.py"))
@@ -97,10 +113,11 @@ def test_the_catalogue_is_whole():
         assert f'drills.start("{name}"' in sources
         assert len(case.hints()) == HINTS
         assert all(wrong in case.config for wrong in case.fix)
+        assert all(fix["old"] in case.config for fix in wrong_fixes(name))
 
 
 def test_a_lab_holds_the_broken_config_and_its_solution_the_mended_one():
-    assert IN_LABS.keys() <= MISTAKES.keys()
+    assert all(map(wrong_fixes, IN_LABS))
     assert len(IN_LABS) >= 12
     for cell in IN_LABS.values():
         stub, solution = (
@@ -168,3 +185,57 @@ def test_a_config_that_is_not_short_text_is_refused(config):
 def test_an_unknown_drill_lists_the_known_ones():
     with pytest.raises(BadInputError, match="help-desk"):
         drills.start("helpdesk")
+
+
+OWN_DRILLS = """
+from servinglab.drills.case import Case, Failed
+
+def attempt(config):
+    if config != "on":
+        raise Failed("It is off.")
+
+CASES = [Case({name!r}, "", lambda: "Turn it on.", list, "off", {{"off": "on"}}, attempt)]
+"""
+
+
+@pytest.fixture
+def add_chapter(tmp_path, monkeypatch):
+    """Puts a chapter that has only this drills.py after the workbook's own."""
+
+    def add(code):
+        write_whole(tmp_path / "chapters/90_mine/drills.py", code)
+        book = all_chapters() + all_chapters(tmp_path)
+        monkeypatch.setattr("servinglab.drills.cases.all_chapters", lambda: book)
+        monkeypatch.setattr(chapters, "__path__", [*chapters.__path__, str(tmp_path / "chapters")])
+
+    yield add
+    for name in [name for name in sys.modules if name.startswith("servinglab.chapters.90_mine")]:
+        del sys.modules[name]
+
+
+def test_a_drill_is_added_by_writing_one_file(add_chapter):
+    add_chapter(OWN_DRILLS.format(name="lamp"))
+    assert drills.catalogue().loc["lamp"].tolist() == ["90", "cpu"]
+    drill = drills.start("lamp")
+    assert (drill.log, drill.check("on").status) == ("It is off.", "passed")
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("CASES = [", "SyntaxError"),
+        ("\nCASES = [lamp]", "line 2.*NameError"),
+        ("", "no attribute 'CASES'"),
+        (OWN_DRILLS.format(name="greeter"), "19_fixing_ray/drills.py already has .* 'greeter'"),
+    ],
+    ids=["syntax", "name", "empty", "taken"],
+)
+def test_a_faulty_drills_file_is_named_and_leaves_the_others_working(add_chapter, code, said):
+    add_chapter(code)
+    named = rf"(?s)chapters/90_mine/drills\.py: .*{said}"
+    assert case_named("greeter") is CASES["greeter"]
+    with pytest.warns(UserWarning, match=named):
+        assert list(drills.catalogue().index) == list(CASES)
+    with pytest.raises(BadInputError, match=named):
+        drills.start("lamp")
+    assert any(re.match(named, problem) for problem in build.problems(ROOT))

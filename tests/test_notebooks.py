@@ -8,9 +8,10 @@ import pytest
 
 from servinglab.book.execute import load
 from servinglab.chapters import all_chapters
-from servinglab.drills.cases import CASES
+from servinglab.drills.cases import all_cases
 from support import ROOT
 
+CASES = all_cases()
 chapters = pytest.mark.parametrize("chapter", all_chapters(), ids=lambda chapter: chapter.name)
 
 

@@ -1,10 +1,11 @@
-"""The drills of chapter 18."""
+"""Drills in which a vLLM server, or its client, is broken."""
 
 from functools import partial
 
 from servinglab.drills.case import Case
-from servinglab.drills.rigs import vllm as rig
 from servinglab.i18n import _
+
+from . import rig
 
 FLAGSHIP = "Qwen/Qwen3-235B-A22B"
 
@@ -97,6 +98,7 @@ CASES = [
             """,
         fix={FLAGSHIP: "$MODEL"},
         attempt=partial(rig.serves, tokens=500),
+        model_without_weights=FLAGSHIP,  # The real weights are 470 GB.
         example="""
             (EngineCore pid=412) INFO Starting to load model Qwen/Qwen3-235B-A22B...
             (EngineCore pid=412) ERROR Failed to load model - not enough GPU memory.

@@ -42,6 +42,7 @@ def serves(config: str, *, tokens: int, cache_bytes: int = 0) -> None:
 
 
 def serves_beside_a_neighbour(config: str) -> None:
+    """The server must answer a burst of requests while another job holds part of the GPU."""
     with _started(config) as server:
         _answers(server, 64)
         neighbour = Supervised("neighbour", [sys.executable, "-P", "-c", NEIGHBOUR])
@@ -118,7 +119,7 @@ def _within_budget(command: ServeCommand, cache_bytes: int) -> None:
 
 
 def _size(text: str) -> float:
-    """As vLLM reads it: `k` is 1,000 and `K` is 1,024. Anything else is left for vLLM to refuse."""
+    """A flag's number, where `k` is 1,000 and `K` is 1,024. It is 0 if vLLM would refuse it."""
     found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?)([kmgtKMGT]?)", text.replace("_", ""))
     if not found:
         return 0

@@ -1,10 +1,11 @@
-"""The drills of chapter 19."""
+"""Drills in which a Ray worker, or a Serve application, is broken."""
 
 from functools import partial
 
 from servinglab.drills.case import Case
-from servinglab.drills.rigs import ray as rig
 from servinglab.i18n import _
+
+from . import rig
 
 CASES = [
     Case(

@@ -12,7 +12,6 @@ from typing import Any
 
 import httpx
 
-from servinglab.chapters import select
 from servinglab.checks import serve_lab
 from servinglab.drills import stage
 from servinglab.drills.case import Failed, Unmet
@@ -26,12 +25,15 @@ from servinglab.servers.ray_command import StartCommand
 from servinglab.servers.ray_local import OWNER, LocalCluster
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
 
+from .pictures import memory_against_threshold
+
 NAME = "drill"
 HEAD = "ray start --head --num-cpus 2 --num-gpus 0"
 START_SECONDS = 180
-HEADROOM = 1400 * 2**20  # to the lowered threshold: 1 GB above a sound run, and below a leak
+# How far memory may grow before the monitor steps in: 1 GB more than a mended app uses.
+HEADROOM = 1400 * 2**20
 NEEDED_FREE = 3 * GIB
-# The same messages as with Ray's defaults, after seconds in place of minutes.
+# With these, Ray prints its usual warnings and errors after seconds in place of minutes.
 IMPATIENT_HEAD = {
     "RAY_SERVE_SLOW_STARTUP_WARNING_S": "3",
     "RAY_SERVE_SLOW_STARTUP_WARNING_PERIOD_S": "1",
@@ -44,8 +46,9 @@ IMPATIENT_WORKER = {
 
 
 def worker_joins(config: str) -> None:
+    """The `ray start` command must add a worker to the cluster."""
     cluster = _cluster()
-    vacant = Port()  # Claimed, so that the wrong address is nobody else's either.
+    vacant = Port()  # Reserved, so that no other program answers at the old head's address.
     known = {"HEAD": cluster.address, "OLD_HEAD": f"{LOOPBACK}:{vacant.number}"}
     try:
         words = Flags([Template(word).safe_substitute(known) for word in split_command(config)])
@@ -83,7 +86,7 @@ def app_answers(config: str, *, replicas: int = 1, answer: str = "") -> None:
 
 
 def app_stays_small(config: str, *, requests: int) -> None:
-    """It runs on a node whose memory monitor trips long before the machine is short of memory."""
+    """The `app` must answer these requests on a node whose memory monitor has a low threshold."""
     if available_memory() < NEEDED_FREE:
         raise Unmet(lambda: _("This drill needs 3 GiB of free RAM. Stop other servers first."))
     cluster = _cluster()
@@ -103,7 +106,7 @@ def app_stays_small(config: str, *, requests: int) -> None:
         try:
             serve_lab.run(_traffic(handle, requests, lambda: used.append(get_used_memory() / GIB)))
         finally:
-            select(["19"])[0].load("pictures").memory_against_threshold(used, limit / GIB)
+            memory_against_threshold(used, limit / GIB)
 
 
 @contextmanager
@@ -115,7 +118,7 @@ def _worker(
     try:
         yield node.name
     finally:
-        # It signs off. A killed node would count as capacity until its heartbeats were missed.
+        # Stop the node gracefully. A killed one counts as capacity until its heartbeats are missed.
         node._process.before_stop = None
         node._process.stop()
 
@@ -147,7 +150,10 @@ def _cluster() -> LocalCluster:
 
 
 def _imported(config: str) -> Any:
-    """Not in `sys.modules`, so Serve pickles its classes whole, as it does a notebook's."""
+    """Run the config as a module, and return its `app`.
+
+    The module is not in `sys.modules`, so Serve pickles its classes whole, as it does a notebook's.
+    """
     path = stage.folder() / "app.py"
     write_whole(path, config)
     module = types.ModuleType("drill_app")
@@ -194,7 +200,7 @@ def _wait(cluster: LocalCluster) -> None:
 
 
 def _fits(cluster: LocalCluster) -> bool:
-    """A replica that is merely slow to start gets the same warning."""
+    """Whether the cluster has room for every replica. Serve warns of a slow start either way."""
     capacity = cluster._ray().cluster_resources()
     deployments = cluster._details(NAME)["deployments"].values()
     for option, resource in (("num_cpus", "CPU"), ("num_gpus", "GPU"), ("memory", "memory")):

@@ -22,7 +22,7 @@ class Visit:
 
 
 def visit(url: str) -> Visit | None:
-    """Nothing, if there is no browser or it cannot run here. The page must log something."""
+    """Open a page that logs to its console. Returns `None` if no browser can run here."""
     program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if not program:
         return None

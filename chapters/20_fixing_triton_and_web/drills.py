@@ -1,10 +1,11 @@
-"""The Triton drills of chapter 20."""
+"""Drills in which a Triton model, a web API or a client of either is broken."""
 
 from functools import partial
 
 from servinglab.drills.case import Case
-from servinglab.drills.rigs import triton as rig
 from servinglab.i18n import _
+
+from . import triton_rig, web_rig
 
 CASES = [
     Case(
@@ -26,7 +27,7 @@ CASES = [
             output [ { name: "scores", data_type: TYPE_FP32, dims: [ 3 ] } ]
             """,
         fix={"datatype": "data_type"},
-        attempt=rig.config_loads,
+        attempt=triton_rig.config_loads,
     ),
     Case(
         name="churn-score",
@@ -48,7 +49,7 @@ CASES = [
             shutil.copy("build/model.pt", "models/scorer/1/model.onnx")
             """,
         fix={"build/model.pt": "build/model.onnx"},
-        attempt=rig.published_model_loads,
+        attempt=triton_rig.published_model_loads,
     ),
     Case(
         name="dashboard",
@@ -74,7 +75,7 @@ CASES = [
             print(client.infer("scorer", [features]).as_numpy("scores"))
             """,
         fix={"TRITON_HTTP": "TRITON_GRPC", "(2, 4))": '(2, 4)).astype("float32")'},
-        attempt=partial(rig.client_is_answered, rows=2),
+        attempt=partial(triton_rig.client_is_answered, rows=2),
     ),
     Case(
         name="photo-tagger",
@@ -98,7 +99,7 @@ CASES = [
             dynamic_batching { max_queue_delay_microseconds: 3000000 }
             """,
         fix={"max_batch_size: 256": "max_batch_size: 2"},
-        attempt=rig.crowd_is_answered,
+        attempt=triton_rig.crowd_is_answered,
         example="""
             tritonclient.utils.InferenceServerException: [500] PyTorch execute failure: The following operation failed in the TorchScript interpreter.
             RuntimeError: CUDA out of memory. Tried to allocate 128.00 GiB. GPU 0 has a total capacity of 23.55 GiB of which 22.90 GiB is free.
@@ -124,7 +125,7 @@ CASES = [
             shutil.copy("build/model.onnx", "models/scorer/v1/model.onnx")
             """,
         fix={"/v1": "/1"},
-        attempt=rig.published_model_loads,
+        attempt=triton_rig.published_model_loads,
     ),
     Case(
         name="risk-score",
@@ -145,7 +146,7 @@ CASES = [
             output [ { name: "scores", data_type: TYPE_FP32, dims: [ -1, 3 ] } ]
             """,
         fix={"-1, ": ""},
-        attempt=rig.config_loads,
+        attempt=triton_rig.config_loads,
     ),
     Case(
         name="backfill",
@@ -172,6 +173,89 @@ CASES = [
                 print(client.infer("scorer", [features]).as_numpy("scores"))
             """,
         fix={"input__0": "features", "[table]": "np.array_split(table, 3)"},
-        attempt=partial(rig.client_is_answered, rows=20),
+        attempt=partial(triton_rig.client_is_answered, rows=20),
+    ),
+    Case(
+        name="score-page",
+        cause="cors-blocked",
+        ticket=lambda: _(
+            "The new web page gets no score, although the same request works from `curl`. The "
+            "page's address is in `PAGE_ORIGIN`. Let that page in, and no other."
+        ),
+        hints=lambda: [
+            _("The server never saw a POST. What did the browser send in its place?"),
+            _("The page and the API have different ports, so the browser asks the API first."),
+            _("List the page's origin in `allow_origins`."),
+        ],
+        broken="""
+            import os
+            from fastapi import FastAPI
+            from fastapi.middleware.cors import CORSMiddleware
+
+            app = FastAPI()
+            app.add_middleware(CORSMiddleware, allow_origins=[], allow_methods=["POST"])
+
+
+            @app.post("/score")
+            def score(body: dict) -> dict:
+                return {"score": 42}
+            """,
+        fix={"allow_origins=[]": 'allow_origins=[os.environ["PAGE_ORIGIN"]]'},
+        attempt=partial(web_rig.page_gets_its_score, logged_in=False),
+    ),
+    Case(
+        name="order-form",
+        cause="request-validation-422",
+        ticket=lambda: _("The order form must order two lamps, once. Mend the client."),
+        hints=lambda: [
+            _("In the reply's body, `loc` says where the fault is, and `msg` what it is."),
+            _("In httpx and requests, `data=` sends a form. This route reads JSON."),
+            _("Use `json=`, and call the number `quantity`."),
+        ],
+        broken="""
+            import os
+            import httpx
+
+            reply = httpx.post(os.environ["ORDERS_URL"], data={"item": "lamp", "count": 2})
+            print(reply.text)
+            reply.raise_for_status()
+            """,
+        fix={"data=": "json=", '"count"': '"quantity"'},
+        attempt=partial(web_rig.order_is_accepted, item="lamp", quantity=2),
+    ),
+    Case(
+        name="account-page",
+        cause="cors-blocked",
+        ticket=lambda: _(
+            "The account page broke when it began to send cookies and an `Authorization` header. "
+            "Its address is in `PAGE_ORIGIN`. Let that page in, and no other."
+        ),
+        hints=lambda: [
+            _("The browser names one rule at a time. Mend that one, and read the next."),
+            _("With cookies, `*` is not accepted, and the API must allow credentials."),
+            _("Name the origin, set `allow_credentials`, and list the header in `allow_headers`."),
+        ],
+        broken="""
+            import os
+            from fastapi import FastAPI
+            from fastapi.middleware.cors import CORSMiddleware
+
+            app = FastAPI()
+            app.add_middleware(
+                CORSMiddleware,
+                allow_origins=["*"],
+                allow_methods=["POST"],
+            )
+
+
+            @app.post("/score")
+            def score(body: dict) -> dict:
+                return {"score": 42}
+            """,
+        fix={
+            '["*"],': '[os.environ["PAGE_ORIGIN"]],\n    allow_credentials=True,\n'
+            '    allow_headers=["Authorization"],'
+        },
+        attempt=partial(web_rig.page_gets_its_score, logged_in=True),
     ),
 ]

@@ -110,7 +110,7 @@ def _is_healthy(server: TritonServer) -> bool:
 
 
 def _emptied(config: str) -> TritonServer:
-    """After a failed reload, Triton would go on serving what it had."""
+    """Leave only this config. The model is unloaded, or it would outlive a failed reload."""
     server = _server()
     server.unload(MODEL)
     shutil.rmtree(_model_folder(), ignore_errors=True)
@@ -158,6 +158,9 @@ def _write_hungry_model(path: Path) -> None:
     from servinglab.models.export import export_torchscript
 
     class Hungry(torch.nn.Module):  # type: ignore[misc]
+        # TorchScript saves this name, and cannot load it again if it holds a chapter's number.
+        __module__ = "scorer"
+
         def forward(self, features: Any) -> Any:
             return features[:, :1].repeat(1, HUNGRY_NUMBERS).cumsum(1)[:, :3].clone()
 

@@ -1,4 +1,4 @@
-"""A learner's FastAPI app under a page from another origin, or their client against ours."""
+"""Calling a learner's FastAPI app from a page of another origin, or running their client."""
 
 import base64
 import html
@@ -10,14 +10,15 @@ import httpx
 from servinglab.display import Output, card, show
 from servinglab.drills import stage
 from servinglab.drills.case import Failed, Unmet
-from servinglab.drills.rigs import browser
 from servinglab.errors import ServerError
 from servinglab.i18n import _
 from servinglab.paths import write_whole
 from servinglab.servers.supervisor import Supervised
 from servinglab.servers.web import WebServer, start_uvicorn
 
-# Only ever a header's value. Any site can send `null`, from a sandboxed frame.
+from . import browser
+
+# These are only sent as `Origin` headers. Any site can send `null`, from a sandboxed frame.
 STRANGERS = ("https://stranger.example", "null")
 ANSWERED = "score: 42"
 PAGE = Template("""<!doctype html><title>Scores</title><link rel="icon" href="data:,">
@@ -78,6 +79,7 @@ def page_gets_its_score(config: str, *, logged_in: bool) -> None:
 
 
 def order_is_accepted(config: str, *, item: str, quantity: int) -> None:
+    """The script must place exactly this order, once."""
     url = f"{_helper('orders', ORDERS).url}/orders"
     before = len(httpx.get(url, trust_env=False).json())
     stage.run_script("client.py", config, {"ORDERS_URL": url})

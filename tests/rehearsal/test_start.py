@@ -20,7 +20,7 @@ from servinglab.bench.generation import common_flags
 from servinglab.book.execute import execute, load
 from servinglab.chapters import select
 from servinglab.cli import share
-from servinglab.drills.cases import CASES
+from servinglab.drills.cases import all_cases
 from servinglab.environment.install import ensure_triton
 from servinglab.export import project
 from servinglab.memory.large_models import LARGE_MODELS
@@ -126,7 +126,7 @@ def test_an_exported_project_that_needs_no_device_passes_its_smoke_test(
 @pytest.fixture(scope="module")
 def commands(tmp_path_factory):
     """Each `vllm serve` of the chapters, mended drills, class server and benchmarks."""
-    texts = [case.mended for case in CASES.values() if case.config.startswith("vllm serve")]
+    texts = [case.mended for case in all_cases().values() if case.config.startswith("vllm serve")]
     texts += [f"vllm serve model {share.FLAGS}", shlex.join(["vllm", "serve", *common_flags()])]
     for path in CHAPTERS:
         found = vllm_commands(code := path.read_text())

@@ -15,6 +15,7 @@ from servinglab.book.syllabi import chapters_of, syllabus, syllabus_path
 from servinglab.book.workshops import WORKSHOPS
 from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.display import ALL_LANGUAGES
+from servinglab.drills import cases
 from servinglab.i18n import LANGUAGES
 from servinglab.machine.report import one_line
 from servinglab.paths import write_whole
@@ -106,6 +107,7 @@ def problems(root: Path) -> Iterator[str]:
     """Everything that `build --check` fails on."""
     yield from messages.all_problems(root)
     yield from _names_given_twice()
+    yield from cases.problems()
     for chapter in all_chapters(root):
         yield from Edition(chapter).problems()
     expected = all_files(root)

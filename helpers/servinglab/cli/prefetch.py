@@ -41,6 +41,7 @@ def fetch_everything() -> None:
     ensure_tool(OllamaPlan(profile().name))
     if profile().name == "gpu":
         _fetch_for_gpu_steps()
+    _fetch_for_drills()
 
 
 def fetch_triton_wheel_and_models() -> None:
@@ -55,16 +56,22 @@ def fetch_triton_wheel_and_models() -> None:
 
 
 def _fetch_for_gpu_steps() -> None:
-    from servinglab.drills.cases.vllm import FLAGSHIP
     from servinglab.memory.large_models import large_model
     from servinglab.servers.vllm_container import pull_vllm_image
 
     for checkpoint in large_model().checkpoints.values():
         _download(checkpoint)
-    # Its drill uses random weights. The real ones are 470 GB.
-    _download(FLAGSHIP, [files for files in MODEL_FILES if files != "*.safetensors"])
     if triton_in_container():
         pull_vllm_image()
+
+
+def _fetch_for_drills() -> None:
+    from servinglab.drills.cases import all_cases
+
+    all_but_weights = [files for files in MODEL_FILES if files != "*.safetensors"]
+    for case in all_cases().values():
+        if case.model_without_weights and (case.needs == "cpu" or profile().name == "gpu"):
+            _download(case.model_without_weights, all_but_weights)
 
 
 def _download(model: str, files: Sequence[str] = MODEL_FILES) -> None:

@@ -12,9 +12,9 @@ from servinglab.machine.profiles import profile
 from servinglab.servers.ports import Port, port_number
 
 NEEDS_ENVIRONMENT = True
-# What chapters 00, 02 and 03 would start for themselves, and the model names of lesson 10.
+# A notebook that takes a SERVER_URL can count on these settings.
 FLAGS = "--max-model-len 2048 --block-size 32 --max-num-seqs 32 --enable-prompt-tokens-details"
-MORE_NAMES = ["small", "medium", "large"]
+MORE_NAMES = ["small", "medium", "large"]  # the models that the gateway asks for by default
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,15 +11,18 @@ Words = Callable[[], str]
 
 @dataclass(frozen=True)
 class Case:
-    name: str  # the service's, so that it gives nothing away
+    """One drill, as a chapter's `drills.py` lists it in `CASES`."""
+
+    name: str  # of the service and not of its fault, so that it gives nothing away
     cause: str  # what the diagnoser calls the first failure
     ticket: Words
-    hints: Callable[[], Sequence[str]]
-    broken: str
+    hints: Callable[[], Sequence[str]]  # three: where to look, what it means, what to change
+    broken: str  # the config that the learner is given
     fix: Mapping[str, str]  # each wrong piece of the config, and what replaces it
     attempt: Callable[[str], None]  # runs a config; raises Failed or Unmet unless the service works
     needs: Literal["cpu", "gpu", "container"] = "cpu"
     example: str = ""  # shown in place of a run on a machine that lacks what the drill needs
+    model_without_weights: str = ""  # `prefetch` downloads this model's config and tokenizer
 
     @property
     def config(self) -> str:

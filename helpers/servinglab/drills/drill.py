@@ -12,7 +12,7 @@ from servinglab.diagnose.report import diagnose_log
 from servinglab.display import Output, card, show
 from servinglab.drills import stage
 from servinglab.drills.case import Case, Failed, Unmet, Words
-from servinglab.drills.cases import BY_CHAPTER, case_named
+from servinglab.drills.cases import by_chapter, case_named
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.machine.docker import triton_in_container
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LONGEST_CONFIG = 20_000
-HINTS = 3  # where to look, what it means, what to change
+HINTS = 3
 TAIL_LINES, TAIL_CHARACTERS, LONGEST_LINE = 8, 1100, 420
 WHOLE_LOG_CHARACTERS = 40_000
 # One name for many faults, which the log's words tell apart. For any other cause the words differ
@@ -38,7 +38,11 @@ _BROAD_CAUSES = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """An `Outcome` whose message is translated when it is shown."""
+    """The result of `Drill.check`. In a notebook it shows itself as a card.
+
+    `status` is "passed", "wrong" or "not_attempted", and `message` says why, in the learner's
+    language. `log` is the service's log if it failed.
+    """
 
     drill: str
     status: Status
@@ -62,7 +66,11 @@ class Verdict:
 
 
 class Drill:
-    """What `start` returns. `config` is the broken config, and `log` the latest failure's log."""
+    """A broken service for you to repair. `drills.start` returns one.
+
+    Edit a copy of `config`, which is the broken config as text, and pass it to `check`. `log` is
+    the log of the latest failure, and `fixed` says whether the latest config that ran passed.
+    """
 
     def __init__(self, case: Case) -> None:
         self.name = case.name
@@ -78,11 +86,11 @@ class Drill:
 
     @property
     def folder(self) -> Path:
-        """Where the drill's files are, until `stop`."""
+        """The temporary folder that holds the drills' files. `drills.stop` removes it."""
         return stage.folder()
 
     def hint(self) -> None:
-        """Show one more hint than last time. The last one all but gives the answer."""
+        """Show the hints so far, and one more. The third and last nearly gives the answer."""
         self._hints_given = count = min(self._hints_given + 1, HINTS)
 
         def render() -> Output:
@@ -96,7 +104,12 @@ class Drill:
         show(render)
 
     def check(self, config: str) -> Verdict:
-        """Run the service with this config. It passes if it does what the ticket asks."""
+        """Run the real service with `config`, and judge whether it does what the ticket asks.
+
+        `config` is the whole text, in the same form as `self.config`. It runs as you, with no
+        sandbox. Returns a `Verdict`, with a `status`, a `message` and any failure's `log`. The
+        unchanged config is "not_attempted", as is a drill whose hardware this machine lacks.
+        """
         if not isinstance(config, str) or len(config) > LONGEST_CONFIG:
             raise BadInputError(
                 _("A drill's config is text of at most {most} characters.", most=LONGEST_CONFIG)
@@ -147,7 +160,12 @@ class Drill:
 
 
 def start(name: str, *, hints: int = 0) -> Drill:
-    """Show a drill's ticket, run its broken config, and show what went wrong, with any `hints`."""
+    """Show a drill's ticket, run its broken config on a real server, and show what went wrong.
+
+    `name` is one of those in `catalogue()`. `hints` is how many of the three hints to show at
+    once. Returns the `Drill`, whose `check` judges your repair. On a machine that lacks the
+    drill's hardware nothing runs, and an example of the log is shown, labelled as one.
+    """
     drill = Drill(case_named(name))
     if hints not in range(HINTS + 1):
         raise BadInputError(_("A drill has from 0 to {most} hints.", most=HINTS))
@@ -164,10 +182,18 @@ def stop() -> None:
 
 
 def catalogue() -> "pd.DataFrame":
-    """Every drill's name, with its chapter and the hardware that it needs."""
+    """Return a table of every drill, indexed by the name that `start` takes.
+
+    `chapter` is the number of the chapter that teaches it. `needs` is "cpu", "gpu", or
+    "container" for a GPU together with Docker.
+    """
     import pandas as pd
 
-    rows = [(c.name, chapter, c.needs) for chapter, cases in BY_CHAPTER.items() for c in cases]
+    rows = [
+        (case.name, f"{chapter.number:02}", case.needs)
+        for chapter, cases in by_chapter().items()
+        for case in cases
+    ]
     return pd.DataFrame(rows, columns=["drill", "chapter", "needs"]).set_index("drill")
 
 
@@ -181,7 +207,7 @@ def _reason(log: str) -> tuple[str, str]:
 
 
 def _gist(line: str) -> str:
-    """Without the addresses, numbers and ids that differ from one try to the next."""
+    """A log line without the addresses, numbers and ids that differ from one try to the next."""
     # FastAPI's 422 repeats the request's own body as `input`.
     return re.sub(r"""\w+://\S+|\w*\d\w*|(?<=['"]input['"]:).*""", "", line)[:400]
 

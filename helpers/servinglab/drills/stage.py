@@ -62,7 +62,7 @@ def run_script(file_name: str, source: str, variables: Mapping[str, str]) -> str
 
 
 def tidied(log: str) -> str:
-    """Without colours, and without the long folders in front of each file's name."""
+    """The log without colours, and without the long folders in front of each file's name."""
     environments = f"{re.escape(sys.prefix)}|{re.escape(str(home()))}/envs/\\w+"
     libraries = rf"(?:{environments})/lib/python[\d.]+/(?:site-packages/)?"
     return re.sub(
