@@ -43,7 +43,7 @@ def test_the_tiers_name_each_other_and_real_settings(services):
 def test_no_deployment_lowers_a_limit_of_the_service(services):
     """A lesson may shrink one to show a refusal quickly. What gets deployed has the defaults."""
     limits = {"APP_DEADLINE_S", "APP_ATTEMPTS", "APP_MOST_IN_FLIGHT", "APP_UPSTREAM_DEADLINE_S"}
-    script = (DEPLOY / "projects/three_tier_app/start.sh").read_text()
+    script = (ROOT / "chapters/15_three_tier_app/project/start.sh").read_text()
     assert not limits & {*services["api"]["environment"], *re.findall(r"APP_\w+", script)}
     assert Settings.model_fields["deadline_s"].default >= 30
 

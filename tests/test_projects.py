@@ -18,14 +18,14 @@ from network import run_isolated
 from servinglab.apps import vllm_chat
 from servinglab.apps.gateway import Settings
 from servinglab.book.source import read_cells
-from servinglab.chapters import select
+from servinglab.chapters import Chapter, select
 from servinglab.environment.install import ensure_triton
-from servinglab.export import generated, project
-from servinglab.export.catalogue import PROJECTS
-from servinglab.paths import PACKAGE, deploy_folder
-from support import servinglab
+from servinglab.errors import BookError
+from servinglab.export import project, vllm_hardware
+from servinglab.paths import PACKAGE, deploy_folder, write_whole
+from support import part, servinglab
 
-TEMPLATES = deploy_folder() / "projects"
+OWN_FILES = {chapter.name: chapter.source / "project" for chapter in project.exportable()}
 # What the lessons set so that a server is small or quick. An export leaves them to the server.
 SHRINKING_FLAGS = (
     r"--(?:max-model-len|max-num-seqs|max-num-batched-tokens|num-gpu-blocks-override|num-cpus"
@@ -45,24 +45,24 @@ def test_the_exports_are_the_services_that_the_lessons_run():
     names = {"cluster": SimpleNamespace(port=8000)}
     exec(lesson("09")["yaml"] + "\n" + lesson("09")["mend"].partition("config.write")[0], names)
     [taught] = yaml.safe_load(names["mended"])["applications"][0]["deployments"]
-    [exported] = application(TEMPLATES / "autoscaling")["deployments"]
+    [exported] = application(OWN_FILES["autoscaling"])["deployments"]
     for deployment in (taught, exported):  # All but the times, which the lesson shortens.
         scaling = deployment["autoscaling_config"]
         deployment["autoscaling_config"] = {k: v for k, v in scaling.items() if k[-2:] != "_s"}
     assert exported == taught
-    assert str(generated.WIDE_MODEL) in lesson("13")["models"]
+    assert str(part("dynamic_batching", "export").WIDE_MODEL) in lesson("13")["models"]
 
 
 def test_the_exported_gateway_caps_nothing_and_waits_as_long_as_openais_client():
     given = {"base_url": "http://127.0.0.1/v1", "caller_keys": "key"}
-    settings = Settings(**application(TEMPLATES / "resilience")["args"], **given)
+    settings = Settings(**application(OWN_FILES["resilience"])["args"], **given)
     assert settings == Settings(**given)
     assert [tier.cap for tier in settings.tiers.values()] == [{}] * 3
     assert settings.deadline_s > settings.timeout_s >= openai.DEFAULT_TIMEOUT.read
 
 
 def test_the_exported_autoscaler_waits_as_long_as_serves_own():
-    [exported] = application(TEMPLATES / "autoscaling")["deployments"]
+    [exported] = application(OWN_FILES["autoscaling"])["deployments"]
     ours, serves = AutoscalingConfig(**exported["autoscaling_config"]), AutoscalingConfig()
     times = {name for name in AutoscalingConfig.model_fields if name.endswith("_s")}
     assert times and ours.model_dump(include=times) == serves.model_dump(include=times)
@@ -72,13 +72,13 @@ def test_the_exported_engines_have_the_models_context_and_the_machines_memory(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("SERVINGLAB_PROFILE", "cpu")
-    monkeypatch.setattr(generated, "total_memory", lambda: 64_000_000_000)
-    generated.add_to(tmp_path, "tuning_vllm")
+    monkeypatch.setattr(vllm_hardware, "total_memory", lambda: 64_000_000_000)
+    part("tuning_vllm", "export").PROJECT.generate(tmp_path)
     flags = (tmp_path / "hardware.sh").read_text()
     assert re.findall(r"--kv-cache-memory-bytes (\w+)", flags) == ["8000000000"]
     assert re.findall(SHRINKING_FLAGS, flags) == []
 
-    generated.add_to(tmp_path, "vllm_behind_serve")
+    part("vllm_behind_serve", "export").PROJECT.generate(tmp_path)
     served = application(tmp_path)
     assert served["args"]["kv_cache_memory_bytes"] == 8_000_000_000
     assert [name for name in served["args"] if name.startswith("max_")] == []
@@ -95,10 +95,11 @@ def test_the_exported_chat_deployment_adds_no_length_or_temperature_of_its_own(m
 
 
 def test_no_exported_script_or_config_shrinks_its_server():
-    scripts = {path: path.read_text() for path in TEMPLATES.glob("*/*.sh")}
-    assert {path.parent.name for path in scripts} >= set(PROJECTS)
+    folders = {*deploy_folder().glob("projects/*"), *OWN_FILES.values()}
+    scripts = {path: path.read_text() for folder in folders for path in folder.glob("*.sh")}
+    assert {path.parent for path in scripts} > set(OWN_FILES.values())
     assert [path for path, text in scripts.items() if re.search(SHRINKING_FLAGS, text)] == []
-    config = (TEMPLATES / "dynamic_batching/config.pbtxt").read_text()
+    config = (OWN_FILES["dynamic_batching"] / "config.pbtxt").read_text()
     assert int(re.search(r"max_batch_size: (\d+)", config)[1]) >= 256
 
 
@@ -115,6 +116,14 @@ def test_the_command_fills_an_empty_folder_with_the_same_code(tmp_path):
     assert servinglab("export", "resilience", tmp_path).returncode == 0
     for source in PACKAGE.glob("apps/gateway/*.py"):
         assert (tmp_path / "gateway" / source.name).read_bytes() == source.read_bytes()
+
+
+def test_a_project_without_a_start_script_is_named_and_nothing_is_written(tmp_path):
+    chapter = Chapter(tmp_path, "11_resilience")
+    write_whole(chapter.source / "project/README.md", "# Mine")
+    with pytest.raises(BookError, match=r"11_resilience/project/start\.sh: missing"):
+        project.write(chapter, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def unpinned_imports(folder):
@@ -138,7 +147,7 @@ def test_a_project_passes_its_smoke_test_on_loopback_and_leaves_nothing(tmp_path
     folders = []
     for chapter in select(numbers.split()):
         folders.append(folder := tmp_path / f"내 project {chapter.number}")
-        project.write(chapter.name, folder)
+        project.write(chapter, folder)
         assert {"Dockerfile", "README.md", "install.sh"} <= {path.name for path in folder.iterdir()}
         assert unpinned_imports(folder) == []
         texts = (path for path in folder.rglob("*.*") if path.suffix != ".onnx" and path.is_file())

@@ -91,10 +91,10 @@ def test_a_ray_replica_gets_the_card_and_fails_only_at_the_device():
 
 
 def exported(numbers, folder):
-    folders = [folder / chapter.name for chapter in select(numbers.split())]
-    for each in folders:
-        project.write(each.name, each)
-    return folders
+    chapters = select(numbers.split())
+    for chapter in chapters:
+        project.write(chapter, folder / chapter.name)
+    return [folder / chapter.name for chapter in chapters]
 
 
 @pytest.mark.parametrize("number", ["04", "07"])

@@ -4,24 +4,24 @@ import argparse
 from pathlib import Path
 
 from servinglab.book.workspace import require_folder
-from servinglab.chapters import all_chapters, select
+from servinglab.chapters import select
 from servinglab.errors import BadInputError
 from servinglab.export import project
-from servinglab.export.catalogue import PROJECTS
 from servinglab.i18n import _
 
 NEEDS_ENVIRONMENT = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("chapter", metavar="CHAPTER", help="04, 07, 09, 11, 13 or 15")
+    numbers = ", ".join(f"{chapter.number:02}" for chapter in project.exportable())
+    parser.add_argument("chapter", metavar="CHAPTER", help=f"one of {numbers}")
     parser.add_argument("folder", metavar="DIR", type=Path, help="a new or an empty folder")
 
 
 def validate(arguments: argparse.Namespace) -> None:
     [chapter] = select([arguments.chapter])
-    if chapter.name not in PROJECTS:
-        names = ", ".join(each.slug for each in all_chapters() if each.name in PROJECTS)
+    if chapter not in project.exportable():
+        names = ", ".join(each.slug for each in project.exportable())
         raise BadInputError(_("These chapters can be exported: {names}", names=names))
     project.require_empty(arguments.folder)
     require_folder(arguments.folder.absolute())
@@ -29,6 +29,6 @@ def validate(arguments: argparse.Namespace) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     [chapter] = select([arguments.chapter])
-    project.write(chapter.name, arguments.folder)
+    project.write(chapter, arguments.folder)
     print(_("The project is ready. Begin with {file}", file=arguments.folder / "README.md"))
     return 0

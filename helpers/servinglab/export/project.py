@@ -1,19 +1,41 @@
-"""Putting a project's files together, and into an empty folder."""
+"""Assembles the project that a chapter's `export.py` describes."""
 
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from servinglab.chapters import Chapter, all_chapters
 from servinglab.environment import spec
-from servinglab.errors import BadInputError
-from servinglab.export.catalogue import PROJECTS, Project
+from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import _
 from servinglab.machine.profiles import profile
 from servinglab.paths import PACKAGE, deploy_folder
 
+# The files of this package that a template's scripts run.
+_TEMPLATE_SOURCES = {
+    "ray": ["servers/ray_node.py", "servers/ray_loopback.py"],
+    "triton": ["apps/triton_backend.py", "servers/triton_private.py"],
+}
 _CLUTTER = shutil.ignore_patterns("__pycache__", ".*")
 _WITH_TORCH = ("pytorch", "torchvision", "gperftools", "gxx", "sysroot_linux-64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """What a project holds besides its chapter's `project/`. `export.py` names it `PROJECT`."""
+
+    templates: Sequence[str] = ()  # folders of deploy/projects/, besides `shared`
+    sources: Sequence[str] = ()  # files and folders of this package, copied as they are
+    packages: Sequence[str] = ()  # pinned with their dependencies, from the profile's list
+    needs_torch: bool = False  # adds PyTorch's packages from conda-forge
+    generate: Callable[[Path], object] | None = None  # adds models or this machine's settings
+
+
+def exportable() -> list[Chapter]:
+    return [chapter for chapter in all_chapters() if chapter.has("export")]
 
 
 def require_empty(folder: Path) -> None:
@@ -21,28 +43,30 @@ def require_empty(folder: Path) -> None:
         raise BadInputError(_("{folder} is not an empty folder. Choose a new name.", folder=folder))
 
 
-def write(chapter_name: str, folder: Path) -> None:
-    """It is made elsewhere first, so a failed download leaves no half of a project."""
-    from servinglab.export import generated
-
+def write(chapter: Chapter, folder: Path) -> None:
+    """The project is assembled elsewhere first, so a failed download leaves `folder` as it was."""
+    project: Project = chapter.load("export").PROJECT
+    for name in ("README.md", "start.sh"):
+        if not (chapter.source / "project" / name).is_file():
+            raise BookError(f"chapters/{chapter.slug}/project/{name}: missing")
     with tempfile.TemporaryDirectory(prefix="servinglab-export-") as scratch:
         staged = Path(scratch)
-        _copy_files(chapter_name, staged)
-        _pin(PROJECTS[chapter_name], staged / "requirements")
-        generated.add_to(staged, chapter_name)
+        _copy_files(project, chapter.source / "project", staged)
+        _pin(project, staged / "requirements")
+        if project.generate:
+            project.generate(staged)
         require_empty(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for entry in list(staged.iterdir()):
             shutil.move(entry, folder)
 
 
-def _copy_files(chapter_name: str, folder: Path) -> None:
-    project, templates = PROJECTS[chapter_name], deploy_folder() / "projects"
-    for name in ("shared", *project.templates, chapter_name):
-        shutil.copytree(templates / name, folder, ignore=_CLUTTER, dirs_exist_ok=True)
-    if chapter_name == "vllm_behind_serve":  # It has the same API as `vllm serve`.
-        shutil.copy(templates / "tuning_vllm/smoke_test.py", folder)
-    for source in (PACKAGE / name for name in project.sources):
+def _copy_files(project: Project, own_files: Path, folder: Path) -> None:
+    templates = deploy_folder() / "projects"
+    for layer in [*(templates / name for name in ("shared", *project.templates)), own_files]:
+        shutil.copytree(layer, folder, ignore=_CLUTTER, dirs_exist_ok=True)
+    scripts = [path for name in project.templates for path in _TEMPLATE_SOURCES.get(name, [])]
+    for source in (PACKAGE / path for path in (*scripts, *project.sources)):
         if source.is_dir():
             shutil.copytree(source, folder / source.name, ignore=_CLUTTER)
         else:
@@ -55,7 +79,7 @@ def _copy_files(chapter_name: str, folder: Path) -> None:
 
 
 def _pin(project: Project, folder: Path) -> None:
-    from servinglab.export import pins
+    from servinglab.export import pins  # The launcher imports this module, and lacks `packaging`.
 
     folder.mkdir()
     if project.packages:
