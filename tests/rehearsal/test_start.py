@@ -20,7 +20,7 @@ from servinglab.bench.generation import common_flags
 from servinglab.book.execute import execute, load
 from servinglab.chapters import select
 from servinglab.cli import share
-from servinglab.drills.cases import CASES
+from servinglab.drills.cases import all_cases
 from servinglab.environment.install import ensure_triton
 from servinglab.export import project
 from servinglab.memory.large_models import LARGE_MODELS
@@ -91,10 +91,10 @@ def test_a_ray_replica_gets_the_card_and_fails_only_at_the_device():
 
 
 def exported(numbers, folder):
-    folders = [folder / chapter.name for chapter in select(numbers.split())]
-    for each in folders:
-        project.write(each.name, each)
-    return folders
+    chapters = select(numbers.split())
+    for chapter in chapters:
+        project.write(chapter, folder / chapter.name)
+    return [folder / chapter.name for chapter in chapters]
 
 
 @pytest.mark.parametrize("number", ["04", "07"])
@@ -126,7 +126,7 @@ def test_an_exported_project_that_needs_no_device_passes_its_smoke_test(
 @pytest.fixture(scope="module")
 def commands(tmp_path_factory):
     """Each `vllm serve` of the chapters, mended drills, class server and benchmarks."""
-    texts = [case.mended for case in CASES.values() if case.config.startswith("vllm serve")]
+    texts = [case.mended for case in all_cases().values() if case.config.startswith("vllm serve")]
     texts += [f"vllm serve model {share.FLAGS}", shlex.join(["vllm", "serve", *common_flags()])]
     for path in CHAPTERS:
         found = vllm_commands(code := path.read_text())
