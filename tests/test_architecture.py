@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 
+from servinglab import lookup
 from servinglab.paths import PACKAGE
 from support import ROOT
 
@@ -23,6 +24,7 @@ LAYERS = [
     {"display", "sampling"},
     {"lookup"},
     {"chapters"},
+    {"settings"},
     {"i18n"},
     {"errors", "paths"},
     {"apps"},  # Copied out of the package, so it imports nothing of ours.
@@ -55,5 +57,9 @@ def test_the_reference_lists_exactly_the_public_names(module):
     section = page.partition(f"## `servinglab{module}`\n")[2].partition("\n## ")[0]
     first_column = "".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
     public = import_module(f"servinglab{module}")
-    assert sorted(re.findall(r"`(\w+)`", first_column)) == sorted(public.__all__)
+    listed = re.findall(r"`(\w+)`", first_column)
+    # A chapter's own pictures and widgets may be listed, and need not be.
+    part = {".plots": "pictures", ".widgets": "widgets"}.get(module)
+    unlisted = dict(lookup.offered(part)).keys() - listed if part else set()
+    assert sorted([*listed, *unlisted]) == sorted(public.__all__)
     assert all(getattr(public, name).__doc__ for name in public.__all__)

@@ -17,8 +17,10 @@ LESSON = "notebooks/{}/02_paged_attention.ipynb"
 
 @pytest.fixture
 def book(tmp_path):
-    for folder in ("chapters", "notebooks", "labs", "syllabi"):
+    for folder in ("chapters", "notebooks", "labs", "syllabi", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
+    for readme in ROOT.glob("README*.md"):
+        shutil.copy(readme, tmp_path)
     return tmp_path
 
 
@@ -42,6 +44,9 @@ def edit(path: Path, old, new):
         (f"{CHAPTER}/id.md", "<!-- lab/end", "<!-- lab/finish", "lab/end is not translated"),
         (f"{CHAPTER}/id.md", "`/metrics`", "`/metrik`", "code or links differ"),
         (f"{CHAPTER}/ko.md", "\n# ", "\n**처리량(throughput)**은\n# ", "will show its asterisks"),
+        (f"{CHAPTER}/chapter.toml", "a block table", "a table", "ko.json: not translated"),
+        ("README.id.md", "| 25 + 20 menit", "| 26 + 20 menit", "README.id.md: stale"),
+        ("docs/measurements.md", " GiB |", "1 GiB |", "measurements.md: stale"),
         (LESSON.format("ko"), "[70, ", "[99, ", "the code in cell lengths differs"),
         (LESSON.format("en"), '"1907"', '"2000"', "its outputs were edited"),
         (LESSON.format("en"), '"1907"', '"/home/me/x"', "local path /home/me"),

@@ -236,10 +236,10 @@ def test_words_are_translated_when_they_are_shown(monkeypatch):
 
 def test_the_build_collects_deferred_messages(tmp_path):
     (tmp_path / "a.py").write_text('Later("one " "two"); _("three")')
-    assert messages_in(tmp_path) == ["one two", "three"]
+    assert messages_in(tmp_path.iterdir()) == ["one two", "three"]
     (tmp_path / "a.py").write_text("Later(text)")
     with pytest.raises(BookError, match="`Later` takes one literal"):
-        messages_in(tmp_path)
+        messages_in(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.cause)

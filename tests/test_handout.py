@@ -4,33 +4,29 @@ import re
 import pytest
 
 from servinglab.book.execute import load
-from servinglab.book.syllabi import chapters_of
-from servinglab.book.workshops import NOTES, WORKSHOPS
-from servinglab.chapters import select
-from servinglab.classroom.grading import lab_of
+from servinglab.book.workshops import all_workshops
 from servinglab.classroom.handout import handout
 from servinglab.i18n import LANGUAGES
-from support import servinglab
+from support import ROOT, servinglab
+
+HOURS = {"2h": 2, "4h": 4, "8h": 8}
+WORKSHOPS = all_workshops(ROOT)
 
 
-@pytest.mark.parametrize("name", WORKSHOPS)
-def test_a_syllabus_fills_its_hours_with_real_exercises(name):
-    slots = WORKSHOPS[name].slots
-    assert sum(slot.minutes for slot in slots) == 60 * int(name[0])
-    assert set(chapters_of(WORKSHOPS[name])) <= set(NOTES)
-    for slot in (slot for slot in slots if slot.exercises):
-        highest = max(map(int, re.findall(r"\d", slot.exercises)))
-        assert highest <= len(lab_of(*select([slot.chapter])).exercises)
+@pytest.mark.parametrize("name", HOURS)
+def test_a_syllabus_fills_its_hours_and_has_notes_on_each_chapter(name):
+    assert sum(slot.minutes for slot in WORKSHOPS[name].timetable) == 60 * HOURS[name]
+    notes = [chapter.settings.notes for chapter in WORKSHOPS[name].chapters]
+    assert all(each.cut and each.mistakes for each in notes)
 
 
-@pytest.mark.parametrize(("name", "language"), list(zip(WORKSHOPS, LANGUAGES, strict=True)))
+@pytest.mark.parametrize(("name", "language"), list(zip(HOURS, LANGUAGES, strict=True)))
 def test_a_handout_stands_alone_and_has_no_solutions(name, language):
     page = handout(name, language)
     assert f'<html lang="{language}">' in page
-    assert page.count("<img alt=") == len(chapters_of(WORKSHOPS[name]))
+    assert page.count("<img alt=") == len(WORKSHOPS[name].chapters)
     assert not re.findall(r'(?:src|href)="(?!data:)|\$\$|<script', page)
-    for slot in (slot for slot in WORKSHOPS[name].slots if slot.exercises):
-        [chapter] = select([slot.chapter])
+    for chapter in (slot.lab for slot in WORKSHOPS[name].timetable if slot.lab):
         versions = (load(chapter, kind, language).cells for kind in ("lab", "solution"))
         for stub, solved in zip(*versions, strict=True):
             if stub.cell_type == "code" and stub.source != solved.source:

@@ -39,10 +39,11 @@ def test_a_lesson_has_short_cells_and_compared_outputs(chapter):
 
 @chapters
 def test_pictures_and_their_alt_text_are_translated(chapter):
-    versions = [pictures(load(chapter, "lesson", language)) for language in ("en", "ko", "id")]
+    languages = {"en", *chapter.settings.languages}
+    versions = [pictures(load(chapter, "lesson", language)) for language in languages]
     assert len(versions[0]) >= 2
     for same_picture in zip(*versions, strict=True):
-        assert len({output.metadata["image/png"]["alt"] for output in same_picture}) == 3
+        assert len({out.metadata["image/png"]["alt"] for out in same_picture}) == len(languages)
 
 
 @chapters
@@ -70,6 +71,7 @@ def test_translations_avoid_the_words_that_the_glossary_rules_out():
     rows = re.findall(r"^\|.*\| (\S[^|]*) \|$", (ROOT / "docs/glossary.md").read_text(), re.M)
     words = [word for row in rows[1:] for word in row.split(", ")]
     assert "peladen" in words
-    patterns = ("chapters/*/*.md", "helpers/servinglab/locales/*.json", "README.*.md")
+    patterns = ["chapters/*/*.md", "chapters/*/*.json", "syllabi/*.json", "README.*.md"]
+    patterns += ["helpers/servinglab/locales/*.json"]
     for path in (path for pattern in patterns for path in ROOT.glob(pattern)):
         assert [word for word in words if word in path.read_text().lower()] == [], path

@@ -101,6 +101,11 @@ def test_compose_finds_every_file_that_it_names(command, tmp_path):
     assert sources(deploy.parents[1] / "apps/three_tier") == expected  # The copy is not a move.
 
 
+def test_handout_finds_its_workshop(command, tmp_path):
+    run(command, "handout", "2h", "--lang", "ko", cwd=tmp_path, **OUTSIDE)
+    assert "휴식" in (tmp_path / "handout-2h-ko.html").read_text()
+
+
 def test_export_finds_its_templates(command, tmp_path):
     run(command, "export", "11", "gateway", cwd=tmp_path, **OUTSIDE)
     assert os.access(tmp_path / "gateway/start.sh", os.X_OK)

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import LANGUAGES, _
 from servinglab.paths import chapter_folders, workbook
+
+if TYPE_CHECKING:
+    from servinglab.settings import ChapterSettings
 
 __path__ = [str(workbook() / "chapters")]
 
@@ -22,8 +25,10 @@ Kind = Literal["lesson", "lab", "solution"]
 
 @dataclass(frozen=True)
 class Chapter:
-    root: Path
-    slug: str  # its folder: NN_name
+    """One folder of `chapters/`."""
+
+    root: Path  # the workbook
+    slug: str  # the folder's name: NN_name
 
     @property
     def number(self) -> int:
@@ -38,19 +43,29 @@ class Chapter:
         return self.root / "chapters" / self.slug
 
     @property
-    def about(self) -> dict[str, Any]:
-        """Its chapter.toml."""
-        import tomllib  # The launcher imports this module, and may be Python 3.10.
+    def settings(self) -> "ChapterSettings":
+        """Its chapter.toml, validated, with a default for each key that it leaves out."""
+        # The launcher imports this module, and has neither tomllib nor pydantic.
+        from servinglab.settings import ChapterSettings
 
-        path = self.source / "chapter.toml"
-        try:
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise BookError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        return ChapterSettings.read(self.source / "chapter.toml")
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """Its chapter.toml, validated, as a dict of the keys that it has."""
+        return self.settings.model_dump(exclude_unset=True)
 
     @property
     def servers(self) -> list[str]:
-        return list(self.about.get("servers", []))
+        return self.settings.servers
+
+    @property
+    def builds_on(self) -> list["Chapter"]:
+        """The chapters whose ideas it uses."""
+        try:
+            return [named(name, self.root) for name in self.settings.builds_on]
+        except BadInputError as error:
+            raise BookError(f"{self.source / 'chapter.toml'}: `builds_on`: {error}") from None
 
     def has(self, part: str) -> bool:
         """Whether its folder has PART.py, such as `checks` or `pictures`."""
@@ -61,9 +76,11 @@ class Chapter:
         return import_module(f"{__name__}.{self.slug}.{part}")
 
     def notebook(self, kind: Kind, language: str) -> Path:
+        """The path of one of its generated notebooks."""
         return self.root / self.relative(kind, language)
 
     def relative(self, kind: Kind, language: str) -> Path:
+        """The path of a notebook from the root of the workbook, or of a workspace."""
         folder = {"lesson": "notebooks/{}", "lab": "labs/{}", "solution": "labs/{}/solutions"}[kind]
         return Path(folder.format(language), f"{self.slug}.ipynb")
 
@@ -83,18 +100,18 @@ def name_in(module_name: str) -> str:
     return Chapter(workbook(), folder).name if folder[0].isdigit() else module_name.split(".")[-1]
 
 
+def named(alias: str, root: Path | None = None) -> Chapter:
+    """The chapter with this number, name or folder name."""
+    chapters = all_chapters(root)
+    for chapter in chapters:
+        if alias in (chapter.slug, chapter.name, str(chapter.number), f"{chapter.number:02}"):
+            return chapter
+    names = ", ".join(chapter.slug for chapter in chapters)
+    raise BadInputError(
+        _("There is no chapter {name!r}. Choose from: {names}", name=alias, names=names)
+    )
+
+
 def select(wanted: Sequence[str]) -> list[Chapter]:
     """Chapters by number or name, or all of them if none is given."""
-    chapters = all_chapters()
-    known = {
-        alias: chapter
-        for chapter in chapters
-        for alias in (chapter.slug, chapter.name, str(chapter.number), f"{chapter.number:02}")
-    }
-    for alias in wanted:
-        if alias not in known:
-            names = ", ".join(chapter.slug for chapter in chapters)
-            raise BadInputError(
-                _("There is no chapter {name!r}. Choose from: {names}", name=alias, names=names)
-            )
-    return list(dict.fromkeys(known[alias] for alias in wanted)) or chapters
+    return list(dict.fromkeys(map(named, wanted))) or all_chapters()

@@ -1,6 +1,7 @@
 """Messages in the learner's language. The English text is the key of each translation.
 
-The library's translations are in `locales/`, and a chapter's are in its folder.
+The library's translations are in `locales/`, a chapter's are in its folder, and the workshops' are
+in `syllabi/`.
 """
 
 import json
@@ -49,7 +50,7 @@ def speaking(code: str) -> Iterator[set[str]]:
 
 def _(english: str, /, **values: object) -> str:
     """Translate a message and fill in its `{fields}`. Pass a literal: the build looks for them."""
-    return _translate(english, values)
+    return translated(english).format(**values)
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,14 @@ class Later:
     english: str
 
     def __call__(self, /, **values: object) -> str:
-        return _translate(self.english, values)
+        return translated(self.english).format(**values)
 
 
 @cache
 def catalogue(code: str) -> dict[str, str]:
     """Every translation into one language. `build` makes sure that no two folders disagree."""
     messages: dict[str, str] = {}
-    for folder in [*chapter_folders(workbook()), LOCALES]:
+    for folder in [workbook() / "syllabi", *chapter_folders(workbook()), LOCALES]:
         messages |= translations_in(folder, code)
     return messages
 
@@ -79,10 +80,11 @@ def translations_in(folder: Path, code: str) -> dict[str, str]:
         raise BookError(f"{path}: {error}") from None
 
 
-def _translate(english: str, values: dict[str, object]) -> str:
+def translated(english: str) -> str:
+    """The text in the current language, or in English if it has no translation."""
     if chosen := _chosen.get():
         chosen[1].add(english)
-    return catalogue(language()).get(english, english).format(**values)
+    return catalogue(language()).get(english) or english
 
 
 def _folder_language() -> str | None:

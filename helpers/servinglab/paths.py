@@ -26,6 +26,11 @@ def chapter_folders(root: Path) -> list[Path]:
     return sorted(folder for folder in folders if any(folder.glob("[!_.]*")))
 
 
+def workshop_files(root: Path) -> dict[str, Path]:
+    """The file of each workshop, by the workshop's name."""
+    return {path.stem: path for path in sorted(root.glob("syllabi/[!.]*.toml"))}
+
+
 def deploy_folder() -> Path:
     """The folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
     return workbook() / "deploy"

@@ -1,23 +1,27 @@
-"""Generating every notebook from the chapter sources, and finding what is out of date."""
+"""Generating the notebooks, syllabi and tables of chapters, and finding what is out of date."""
 
+import glob
+import re
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
 from servinglab import lookup, plots, widgets
-from servinglab.book import messages, outputs, render, translations
+from servinglab.book import messages, outputs, render, tables, translations
 from servinglab.book.contents import contents
 from servinglab.book.execute import execute
+from servinglab.book.selection import SERVERS
 from servinglab.book.source import code_fingerprint, read_cells
-from servinglab.book.syllabi import chapters_of, syllabus, syllabus_path
-from servinglab.book.workshops import WORKSHOPS
+from servinglab.book.syllabi import syllabus, syllabus_path
+from servinglab.book.workshops import all_workshops
 from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.display import ALL_LANGUAGES
 from servinglab.i18n import LANGUAGES
 from servinglab.machine.report import one_line
-from servinglab.paths import write_whole
+from servinglab.paths import PACKAGE, write_whole
 
 KINDS: tuple[Kind, ...] = ("lesson", "lab", "solution")
 
@@ -27,16 +31,27 @@ class Edition:
 
     def __init__(self, chapter: Chapter) -> None:
         self.chapter = chapter
-        self.cells = {part: read_cells(chapter.source / f"{part}.py") for part in ("lesson", "lab")}
+        self.settings = chapter.settings
+        self.cells = {file: read_cells(chapter.source / f"{file}.py") for file in ("lesson", "lab")}
+        self.english = {
+            f"{file}/{cell.id}": cell
+            for file, cells in self.cells.items()
+            for cell in cells
+            if not cell.is_code
+        }
         self.code = code_fingerprint(self.cells["lesson"])
         self.outputs = {language: outputs.committed(chapter, language) for language in LANGUAGES}
-        self.passages = {
-            language: translations.read_passages(chapter.source / f"{language}.md")
-            for language in LANGUAGES
-        }
+        self.passages = {language: self._passages(language) for language in LANGUAGES[1:]}
+
+    def _passages(self, language: str) -> dict[str, translations.Passage]:
+        """In a language that the chapter does not list, English replaces a stale passage."""
+        passages = translations.read_passages(self.chapter.source / f"{language}.md")
+        if language in self.settings.languages:
+            return passages
+        return translations.up_to_date(self.english, passages)
 
     def needs_run(self) -> bool:
-        return any(kept.stale(self.code, language) for language, kept in self.outputs.items())
+        return any(saved.stale(self.code, language) for language, saved in self.outputs.items())
 
     def run(self) -> None:
         """Execute the lesson once. The three languages then show the same numbers."""
@@ -49,14 +64,14 @@ class Edition:
         )
 
     def notebook(self, kind: Kind, language: str) -> Any:
-        part = "lesson" if kind == "lesson" else "lab"
+        file = "lesson" if kind == "lesson" else "lab"
         prose = {
-            key.removeprefix(f"{part}/"): passage.text
-            for key, passage in self.passages[language].items()
-            if key.startswith(f"{part}/")
+            key.removeprefix(f"{file}/"): passage.text
+            for key, passage in self.passages.get(language, {}).items()
+            if key.startswith(f"{file}/")
         }
-        kept = self.outputs[language] if kind == "lesson" else None
-        return render.notebook(self.chapter, kind, language, self.cells[part], prose, kept)
+        saved = self.outputs[language] if kind == "lesson" else None
+        return render.notebook(self.chapter, kind, language, self.cells[file], prose, saved)
 
     def files(self) -> dict[Path, str]:
         return {
@@ -66,45 +81,62 @@ class Edition:
         }
 
     def problems(self) -> Iterator[str]:
-        english = {
-            f"{part}/{cell.id}": cell
-            for part, cells in self.cells.items()
-            for cell in cells
-            if not cell.is_code
-        }
-        for language, kept in self.outputs.items():
+        folder = f"chapters/{self.chapter.slug}"
+        yield from (f"{folder}/chapter.toml: {each}" for each in self._untrue_settings())
+        for language, saved in self.outputs.items():
             lesson = self.chapter.relative("lesson", language)
-            if reason := kept.stale(self.code, language):
+            if reason := saved.stale(self.code, language):
                 yield f"{lesson}: {reason}; run `servinglab build`"
-            for path in outputs.local_paths(kept)[:1]:
+            for path in outputs.local_paths(saved)[:1]:
                 yield f"{lesson}: an output holds the local path {path}"
-            if language != "en":
-                for problem in translations.problems(english, self.passages[language]):
-                    yield f"chapters/{self.chapter.slug}/{language}.md: {problem}"
+        for language, passages in self.passages.items():
+            if language in self.settings.languages:
+                for problem in translations.problems(self.english, passages):
+                    yield f"{folder}/{language}.md: {problem}"
+
+    def _untrue_settings(self) -> Iterator[str]:
+        """Compares chapter.toml with what it names. A misspelt server would keep it out of CI."""
+        for server in (each for each in self.settings.servers if each not in SERVERS):
+            yield f"`servers`: {server!r} is not one of {', '.join(SERVERS)}"
+        for pattern in self.settings.uses:
+            if not glob.glob(pattern, root_dir=PACKAGE):
+                yield f"`uses`: {pattern!r} matches no file of the package"
+        for file, minutes in self.settings.minutes or ():
+            said = re.search(r"Allow (\d+) minutes", self.cells[file][0].text)
+            if said and int(said[1]) != minutes:
+                yield f"`minutes.{file}` is {minutes}, but {file}.py says {said[0]!r}"
 
 
 def write(root: Path, files: Mapping[Path, str]) -> None:
+    """Write the files whose text has changed."""
     for path, text in files.items():
         if _read(root / path) != text:
             write_whole(root / path, text)
 
 
 def all_files(root: Path) -> dict[Path, str]:
+    """The text of every generated file, by its path from `root`."""
     editions = [Edition(chapter) for chapter in all_chapters(root)]
     files = {path: text for edition in editions for path, text in edition.files().items()}
+    lessons = {
+        language: {edition.chapter: edition.notebook("lesson", language) for edition in editions}
+        for language in LANGUAGES
+    }
+    workshops = all_workshops(root)
     for language in LANGUAGES:
-        lessons = {edition.chapter: edition.notebook("lesson", language) for edition in editions}
-        files[render.contents_path(language)] = render.text_of(contents(language, lessons))
-        titles = {f"{c.number:02}": (c, render.title_of(made)) for c, made in lessons.items()}
-        for name, workshop in WORKSHOPS.items():
-            if titles.keys() >= set(chapters_of(workshop)):
-                files[syllabus_path(name, language)] = syllabus(name, language, titles)
-    return files
+        files[render.contents_path(language)] = render.text_of(
+            contents(language, lessons[language])
+        )
+        titles = {chapter: render.title_of(lesson) for chapter, lesson in lessons[language].items()}
+        for name, workshop in workshops.items():
+            files[syllabus_path(name, language)] = syllabus(name, workshop, language, titles)
+    return files | tables.marked_pages(root, lessons)
 
 
 def problems(root: Path) -> Iterator[str]:
     """Everything that `build --check` fails on."""
     yield from messages.all_problems(root)
+    yield from _chapters_alike(root)
     yield from _names_given_twice()
     for chapter in all_chapters(root):
         yield from Edition(chapter).problems()
@@ -119,6 +151,16 @@ def problems(root: Path) -> Iterator[str]:
         for stray in sorted((root / folder).rglob("*.ipynb")):
             if stray.relative_to(root) not in expected and ".ipynb_checkpoints" not in stray.parts:
                 yield f"{stray.relative_to(root)}: no chapter generates this; remove it"
+    for stray in sorted(path.relative_to(root) for path in root.glob("syllabi/*/*.md")):
+        if stray not in expected:
+            yield f"{stray}: no workshop generates this; remove it"
+
+
+def _chapters_alike(root: Path) -> Iterator[str]:
+    """An update can bring a chapter with the number or the name of an instructor's own."""
+    for first, second in combinations(all_chapters(root), 2):
+        if first.number == second.number or first.name == second.name:
+            yield f"chapters/{second.slug}: {first.slug} has that number or name; rename one folder"
 
 
 def _names_given_twice() -> Iterator[str]:
@@ -131,6 +173,7 @@ def _names_given_twice() -> Iterator[str]:
 
 
 def _difference(found: str, expected: str) -> str:
+    """Says how a notebook on disk differs from the one that its source generates."""
     try:
         cells = nbformat.reads(found, as_version=4).cells
     except (ValueError, AttributeError, nbformat.ValidationError):

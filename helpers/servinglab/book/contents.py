@@ -1,29 +1,20 @@
 """The contents page that JupyterLab opens first."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from servinglab.book import progress
-from servinglab.book.render import LANGUAGE_NAMES, assemble, contents_path, link, title_of
-from servinglab.chapters import Chapter
+from servinglab.book.render import LANGUAGE_NAMES, assemble, contents_path, link
+from servinglab.book.tables import Lessons, chapter_table
 from servinglab.i18n import _, speaking
 
+_COLUMNS = ("lesson", "lab", "builds_on", "minutes", "seconds", "needs")
 
-def contents(language: str, lessons: Mapping[Chapter, Any]) -> Any:
+
+def contents(language: str, lessons: Lessons) -> Any:
     here = contents_path(language)
     with speaking(language):
-        rows = [f"| | {_('Lesson')} | {_('Lab')} | {_('Machine time')} |", "|:-|:-|:-|-:|"]
-        for chapter, lesson in lessons.items():
-            seconds = lesson.metadata["servinglab"].get("run", {}).get("seconds", "?")
-            columns = [
-                f"{chapter.number:02}",
-                link(title_of(lesson), chapter.relative("lesson", language), here),
-                link(_("Exercises"), chapter.relative("lab", language), here),
-                _("{seconds} s", seconds=seconds),
-            ]
-            rows.append(f"| {' | '.join(columns)} |")
         others = [link(name, contents_path(code), here) for code, name in LANGUAGE_NAMES.items()]
         opening = [
             "# servinglab",
@@ -31,7 +22,7 @@ def contents(language: str, lessons: Mapping[Chapter, Any]) -> Any:
             _("To bring your progress up to date, save your notebooks and run the cell below."),
         ]
         paragraphs = [
-            "\n".join(rows),
+            chapter_table(_COLUMNS, lessons, language, here),
             _(
                 "**New to notebooks?** Open a lesson and press Shift+Enter to run one cell at a "
                 "time. Each lesson stands alone, so you can also run it whole from the Run menu."

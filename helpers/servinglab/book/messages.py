@@ -1,10 +1,11 @@
-"""Keeping the translations of the library and of each chapter in step with their code."""
+"""Keeping the translations of the library, the chapters and the workshops in step with English."""
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from string import Formatter
 
+from servinglab.book.workshops import all_workshops
 from servinglab.chapters import Chapter, all_chapters
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES, LOCALES, translations_in
@@ -12,37 +13,54 @@ from servinglab.paths import PACKAGE
 
 
 def all_problems(root: Path) -> Iterator[str]:
-    """A chapter translates its own messages, except those that the library has too."""
+    """Each folder translates its own messages, except those that the library has too."""
     shared = library_messages()
-    own = {chapter: chapter_messages(chapter) for chapter in all_chapters(root)}
+    # For each folder, its groups of messages, each with the languages that it must be in.
+    folders = {c.source: [(chapter_messages(c), c.settings.languages)] for c in all_chapters(root)}
+    folders[root / "syllabi"] = [(w.texts, w.languages) for w in all_workshops(root).values()]
     for language in LANGUAGES[1:]:
         library = translations_in(LOCALES, language)
         yield from (f"locales/{language}.json: {each}" for each in problems(shared, library))
-        first_seen: dict[str, tuple[str, str]] = {}
-        for chapter, messages in own.items():
-            file = f"chapters/{chapter.slug}/{language}.json"
-            translated = translations_in(chapter.source, language)
-            borrowed = {english: library[english] for english in library.keys() & messages}
-            yield from (f"{file}: {each}" for each in problems(messages, translated | borrowed))
-            for english, text in translated.items():
+        first_seen: dict[str, tuple[str, Path]] = {}
+        for folder, groups in folders.items():
+            file = folder.relative_to(root) / f"{language}.json"
+            own = translations_in(folder, language)
+            wanted = {
+                english
+                for messages, languages in groups
+                for english in messages
+                if language in languages or own.get(english)
+            }
+            found = {english: library[english] for english in wanted & library.keys()} | own
+            if not any(language in languages for _messages, languages in groups):
+                found = {english: found[english] for english in wanted}  # Leftovers do no harm.
+            yield from (f"{file}: {each}" for each in problems(sorted(wanted), found))
+            for english, text in own.items():
                 other_text, other_file = first_seen.setdefault(english, (text, file))
                 if text != other_text:
-                    yield f"{file}: {other_file} translates this differently: {english!r}"
+                    yield f"{file}: {english!r} must be {other_text!r}, as it is in {other_file}"
 
 
 def library_messages() -> list[str]:
     in_a_wheel = PACKAGE / "workbook"
-    return _messages_in(p for p in PACKAGE.rglob("*.py") if not p.is_relative_to(in_a_wheel))
+    return messages_in(p for p in PACKAGE.rglob("*.py") if not p.is_relative_to(in_a_wheel))
 
 
 def chapter_messages(chapter: Chapter) -> list[str]:
-    return _messages_in(p for p in chapter.source.glob("*.py") if p.stem not in ("lesson", "lab"))
+    """The messages in a chapter's code, and the texts of its chapter.toml."""
+    code = (path for path in chapter.source.glob("*.py") if path.stem not in ("lesson", "lab"))
+    return [*messages_in(code), *chapter.settings.texts]
 
 
-def _messages_in(paths: Iterable[Path]) -> list[str]:
+def messages_in(paths: Iterable[Path]) -> list[str]:
+    """The texts that these Python files pass to `_` and to `Later`."""
     found = []
     for path in sorted(paths):
-        for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        try:
+            tree = ast.parse(path.read_bytes())
+        except SyntaxError as error:
+            raise BookError(f"{path}:{error.lineno}: {error.msg}") from None
+        for node in ast.walk(tree):
             match node:
                 case ast.Call(func=ast.Name("_" | "Later"), args=[ast.Constant(value=str(text))]):
                     found.append(text)

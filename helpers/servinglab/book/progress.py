@@ -17,7 +17,12 @@ _SIGNS = {"not_attempted": "○", "wrong": "✗", "passed": "✓"}  # from worst
 
 
 def show_progress() -> None:
-    """Show the lessons run and the exercises passed, in this notebook's workspace."""
+    """Show how far the learner has come in the workspace that holds this notebook.
+
+    Each chapter that was begun gets a row, with the share of its lesson's cells that have run
+    and a mark for each exercise: ✓ passed, ✗ wrong or ○ not attempted. An exercise keeps its best
+    mark, from any language. Only saved notebooks are read, so save yours first. Returns nothing.
+    """
     here = Path.cwd()
     roots = (folder for folder in (here, *here.parents) if (folder / "labs").is_dir())
     workspace = next(roots, here)
@@ -25,12 +30,14 @@ def show_progress() -> None:
 
 
 def progress(workspace: Path) -> Output:
+    """The display that `show_progress` shows."""
     rows, passed, total = [], 0, 0
-    for chapter in all_chapters():
+    # A new chapter has no notebooks until `build` has run.
+    for chapter in (each for each in all_chapters() if each.notebook("lab", "en").is_file()):
         marks = _marks(workspace, chapter)
         passed, total = passed + marks.count("✓"), total + len(marks)
         share = max(map(_share_run, _copies(workspace, chapter, "lesson")), default=0)
-        if share or set(marks) != {"○"}:
+        if share or set(marks) - {"○"}:
             rows.append(f"| {chapter.number:02} | {share:.0%} | {' '.join(marks)} |")
     paragraphs = [
         "**" + _("Exercises passed: {passed} of {total}", passed=passed, total=total) + "**"
@@ -75,11 +82,13 @@ def _marks(workspace: Path, chapter: Chapter) -> list[str]:
 
 
 def _share_run(lesson: Saved) -> float:
+    """The fraction of the lesson's code cells that have been run."""
     ran = [cell.count > 0 for cell in lesson.cells if cell.source.strip()]
     return sum(ran) / max(1, len(ran))
 
 
 def _copies(workspace: Path, chapter: Chapter, kind: Kind) -> Iterator[Saved]:
+    """The learner's readable copies of one notebook, in every language and edition."""
     for language in LANGUAGES:
         folder = workspace / chapter.relative(kind, language).parent
         for path in folder.glob(f"{chapter.slug}*.ipynb"):

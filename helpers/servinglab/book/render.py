@@ -1,7 +1,7 @@
 """Assembling one notebook from cells, a translation and outputs."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ def notebook(
     prose: Mapping[str, str],
     outputs: Outputs | None = None,
 ) -> Any:
-    """`prose` maps a cell's id to its translation."""
+    """One notebook of a chapter. `prose` maps a cell's id to its translation."""
     made = []
     count = 0
     for cell in cells:
@@ -49,6 +49,7 @@ def notebook(
 
 
 def assemble(cells: list[Any], about: Mapping[str, Any]) -> Any:
+    """A notebook of these cells, with `about` as its `servinglab` metadata."""
     kernel = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
     metadata = {
         "kernelspec": kernel,
@@ -58,12 +59,12 @@ def assemble(cells: list[Any], about: Mapping[str, Any]) -> Any:
     return new_notebook(cells=cells, metadata=nbformat.from_dict(metadata))
 
 
-def text_of(made: Any) -> str:
-    return f"{nbformat.writes(made)}\n"
+def text_of(notebook: Any) -> str:
+    return f"{nbformat.writes(notebook)}\n"
 
 
-def title_of(made: Any) -> str:
-    return str(made.cells[0].source.splitlines()[0].lstrip("# ").replace("|", "\\|"))
+def title_of(notebook: Any) -> str:
+    return str(notebook.cells[0].source.partition("\n")[0].lstrip("# "))
 
 
 def contents_path(language: str) -> Path:
@@ -72,6 +73,17 @@ def contents_path(language: str) -> Path:
 
 def link(text: str, target: Path, origin: Path) -> str:
     return f"[{text}]({os.path.relpath(target, origin.parent)})"
+
+
+def table(columns: Sequence[tuple[str, str]], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table. Each column is a heading and an alignment, which is `:-` or `-:`."""
+
+    def line(cells: Iterable[object]) -> str:
+        texts = (str(cell).replace("|", "\\|") for cell in cells)
+        return "|" + "".join(f" {text} |" if text else " |" for text in texts)
+
+    headings, alignments = zip(*columns, strict=True)
+    return "\n".join([line(headings), f"|{'|'.join(alignments)}|", *map(line, rows)])
 
 
 def _provenance(run: Mapping[str, Any]) -> str:

@@ -1,38 +1,36 @@
-"""A workshop's syllabus, as Markdown in the current language."""
+"""A workshop's syllabus, as Markdown: its timetable, and each chapter's notes for instructors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
-from servinglab.book.render import link
-from servinglab.book.workshops import NOTES, WORKSHOPS, Workshop
+from servinglab.book.render import link, table
+from servinglab.book.workshops import Slot, Workshop
 from servinglab.chapters import Chapter, Kind
-from servinglab.i18n import _, speaking
+from servinglab.i18n import _, speaking, translated
 
-# From a chapter's number to the chapter and its title.
-Titles = dict[str, tuple[Chapter, str]]
+Titles = Mapping[Chapter, str]
+# Given a text, a chapter and one of its notebooks, returns the text as the page shows it.
+Linker = Callable[[str, Chapter, Kind], str]
 
 
 def syllabus_path(name: str, language: str) -> Path:
     return Path("syllabi", language, f"{name}.md")
 
 
-def syllabus(name: str, language: str, titles: Titles) -> str:
-    workshop, here = WORKSHOPS[name], syllabus_path(name, language)
-
+def syllabus(name: str, workshop: Workshop, language: str, titles: Titles) -> str:
     def linked(text: str, chapter: Chapter, kind: Kind) -> str:
-        return link(text, chapter.relative(kind, language), here)
+        return link(text, chapter.relative(kind, language), syllabus_path(name, language))
 
     with speaking(language):
         paragraphs = [
-            f"# {workshop.title()}",
-            workshop.goal(),
-            timetable(workshop, titles, linked),
+            overview(workshop, titles, linked),
             _("The minutes are estimates. They have not been timed with a class."),
             f"## {_('The day before')}",
             _("On every machine, download everything and try one lesson. Then print the handout."),
-            "```bash\n./servinglab prefetch\n./servinglab run 00\n"
-            f"./servinglab handout {name} --lang {language}\n```",
+            "```bash\n./servinglab prefetch\n"
+            + "".join(f"./servinglab run {first.number:02}\n" for first in workshop.chapters[:1])
+            + f"./servinglab handout {name} --lang {language}\n```",
             _(
                 "[Running a workshop]({page}) covers a shared server, a shared machine and "
                 "grading.",
@@ -40,32 +38,46 @@ def syllabus(name: str, language: str, titles: Titles) -> str:
             ),
             f"## {_('Chapter by chapter')}",
         ]
-        for number in chapters_of(workshop):
-            paragraphs.append(f"### {number} · {titles[number][1]}")
-            paragraphs.append(
-                f"- **{_('If time is short')}:** {NOTES[number].cut()}\n"
-                f"- **{_('Mistakes to expect')}:** {NOTES[number].mistakes()}"
-            )
+        for chapter in workshop.chapters:
+            notes = _notes(chapter, workshop, titles, linked)
+            if items := [f"- **{label}:** {text}" for label, text in notes if text]:
+                paragraphs += [f"### {_heading(chapter, titles)}", "\n".join(items)]
     return "\n\n".join(paragraphs) + "\n"
 
 
-def chapters_of(workshop: Workshop) -> list[str]:
-    return list(dict.fromkeys(slot.chapter for slot in workshop.slots if slot.chapter))
+def overview(workshop: Workshop, titles: Titles, linked: Linker) -> str:
+    """The workshop's title, goal and timetable, in the current language."""
+    starts = accumulate((slot.minutes for slot in workshop.timetable), initial=0)
+    rows = [
+        [f"{start // 60}:{start % 60:02}", slot.minutes, _describe(slot, titles, linked)]
+        for slot, start in zip(workshop.timetable, starts, strict=False)
+    ]
+    timetable = table([(_("Start"), "-:"), (_("Minutes"), "-:"), ("", ":-")], rows)
+    paragraphs = [f"# {translated(workshop.title)}", translated(workshop.goal), timetable]
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def timetable(
-    workshop: Workshop, titles: Titles, linked: Callable[[str, Chapter, Kind], str]
-) -> str:
-    rows = [f"| {_('Start')} | {_('Minutes')} | |", "|-:|-:|:-|"]
-    starts = accumulate((slot.minutes for slot in workshop.slots), initial=0)
-    for slot, start in zip(workshop.slots, starts, strict=False):
-        if slot.other:
-            what = slot.other()
-        elif slot.exercises:
-            text = _("Lab {lab}: exercises {numbers}", lab=slot.chapter, numbers=slot.exercises)
-            what = linked(text, titles[slot.chapter][0], "lab")
-        else:
-            chapter, title = titles[slot.chapter]
-            what = linked(f"{slot.chapter} · {title}", chapter, "lesson")
-        rows.append(f"| {start // 60}:{start % 60:02} | {slot.minutes} | {what} |")
-    return "\n".join(rows)
+def _describe(slot: Slot, titles: Titles, linked: Linker) -> str:
+    if slot.lesson:
+        return linked(_heading(slot.lesson, titles), slot.lesson, "lesson")
+    if slot.lab:
+        lab, numbers = f"{slot.lab.number:02}", ", ".join(map(str, slot.exercises))
+        some = _("Lab {lab}: exercises {numbers}", lab=lab, numbers=numbers)
+        return linked(some if numbers else _("Lab {lab}", lab=lab), slot.lab, "lab")
+    return translated(slot.activity)
+
+
+def _notes(
+    chapter: Chapter, workshop: Workshop, titles: Titles, linked: Linker
+) -> Iterator[tuple[str, str]]:
+    settings = chapter.settings
+    yield _("Needs"), ", ".join(map(translated, settings.needs))
+    for earlier in (each for each in chapter.builds_on if each not in workshop.chapters):
+        advice = _("This workshop leaves that chapter out, so show its opening picture first.")
+        yield _("Builds on"), f"{linked(_heading(earlier, titles), earlier, 'lesson')} {advice}"
+    yield _("If time is short"), translated(settings.notes.cut)
+    yield _("Mistakes to expect"), translated(settings.notes.mistakes)
+
+
+def _heading(chapter: Chapter, titles: Titles) -> str:
+    return f"{chapter.number:02} · {titles[chapter]}"

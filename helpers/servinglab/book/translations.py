@@ -17,7 +17,7 @@ _BOLD = re.compile(r"\*\*(.+?)\*\*(.?)")
 
 @dataclass(frozen=True)
 class Passage:
-    follows: str
+    follows: str  # the hash of the English that it translates
     text: str
 
 
@@ -34,6 +34,15 @@ def read_passages(path: Path) -> dict[str, Passage]:
             raise BookError(f"{path}: {key} appears twice")
         passages[key] = Passage(follows, text.strip())
     return passages
+
+
+def up_to_date(english: Mapping[str, Cell], passages: Mapping[str, Passage]) -> dict[str, Passage]:
+    """The passages that translate the English as it is now."""
+    return {
+        key: passage
+        for key, passage in passages.items()
+        if key in english and passage.text and passage.follows == prose_fingerprint(english[key])
+    }
 
 
 def problems(english: Mapping[str, Cell], passages: Mapping[str, Passage]) -> Iterator[str]:
@@ -53,6 +62,7 @@ def problems(english: Mapping[str, Cell], passages: Mapping[str, Passage]) -> It
 
 
 def _verbatim(text: str) -> set[str]:
+    """The code and the link targets, which a translation must not change."""
     inline = (" ".join(span.split()) for span in _INLINE.findall(_FENCED.sub("", text)))
     return {*_FENCED.findall(text), *inline, *_LINK.findall(text)}
 

@@ -9,10 +9,10 @@ import nbformat
 from markdown_it import MarkdownIt
 
 from servinglab.book.render import title_of
-from servinglab.book.syllabi import chapters_of, timetable
-from servinglab.book.workshops import WORKSHOPS
-from servinglab.chapters import select
-from servinglab.i18n import speaking
+from servinglab.book.syllabi import overview
+from servinglab.book.workshops import Workshop
+from servinglab.i18n import speaking, translated
+from servinglab.paths import workbook, workshop_files
 
 _STYLE = """
 @page { margin: 18mm }
@@ -33,19 +33,16 @@ _LEFT_OUT = ("navigation", "provenance")
 
 def handout(name: str, language: str) -> str:
     """Outputs are left out, because they would answer every "Predict"."""
-    workshop = WORKSHOPS[name]
-    chapters = {number: select([number])[0] for number in chapters_of(workshop)}
-    lessons = {n: nbformat.read(c.notebook("lesson", language), 4) for n, c in chapters.items()}
-    titles = {number: (chapters[number], title_of(lessons[number])) for number in chapters}
+    workshop = Workshop.read(workshop_files(workbook())[name])
+    lessons = {c: nbformat.read(c.notebook("lesson", language), 4) for c in workshop.chapters}
+    titles = {chapter: title_of(lesson) for chapter, lesson in lessons.items()}
     with speaking(language):
-        title = workshop.title()
-        plan = timetable(workshop, titles, lambda text, _chapter, _kind: text)
-        parts = [_prose(f"# {title}\n\n{workshop.goal()}\n\n{plan}")]
-    for slot in (slot for slot in workshop.slots if slot.chapter):
-        notebook = lessons[slot.chapter]
-        if slot.exercises:
-            notebook = nbformat.read(chapters[slot.chapter].notebook("lab", language), 4)
-        parts.append(f"<section>{''.join(_cells(notebook))}</section>")
+        title = translated(workshop.title)
+        parts = [_prose(overview(workshop, titles, lambda text, _chapter, _kind: text))]
+    for slot in workshop.timetable:
+        if slot.chapter:
+            path = slot.chapter.notebook("lab" if slot.lab else "lesson", language)
+            parts.append(f"<section>{''.join(_cells(nbformat.read(path, 4)))}</section>")
     head = f'<meta charset="utf-8"><title>{html.escape(title)}</title><style>{_STYLE}</style>'
     body = "\n".join(parts)
     return (

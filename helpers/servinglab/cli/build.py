@@ -1,6 +1,7 @@
-"""Regenerate the notebooks from the chapter sources."""
+"""Regenerate the notebooks, syllabi and tables of chapters from their sources."""
 
 import argparse
+import re
 import sys
 
 from servinglab.chapters import select
@@ -30,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
     root = workbook()
     if not arguments.check:
         forced = [] if arguments.rerun is None else select(arguments.rerun)
-        for edition in map(build.Edition, select([])):
+        for edition in [build.Edition(chapter) for chapter in select([])]:
             if edition.chapter in forced or edition.needs_run():
                 print(f"Running {edition.chapter.slug}", flush=True)
                 edition.run()
@@ -39,5 +40,10 @@ def main(arguments: argparse.Namespace) -> int:
     problems = list(build.problems(root))
     for problem in problems:
         print(problem, file=sys.stderr)
+    translations = r"(?:chapters/\w+|syllabi)(?=/\w+\.(?:md|json): .*(?:not translated|is stale))"
+    for folder in dict.fromkeys(re.findall(f"^{translations}", "\n".join(problems), re.MULTILINE)):
+        file = "the workshop's file" if folder == "syllabi" else f"{folder}/chapter.toml"
+        advice = "English is then shown wherever a translation is missing or stale."
+        print(f'To go without translating, set `languages = ["en"]` in {file}. {advice}')
     print(f"Problems: {len(problems)}" if problems else "The notebooks are up to date.")
     return 1 if problems else 0

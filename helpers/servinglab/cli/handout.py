@@ -4,17 +4,16 @@ import argparse
 import os
 from pathlib import Path
 
-from servinglab.book.workshops import WORKSHOPS
 from servinglab.book.workspace import require_folder
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.paths import write_whole
+from servinglab.paths import workbook, workshop_files, write_whole
 
 NEEDS_ENVIRONMENT = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("syllabus", choices=WORKSHOPS)
+    parser.add_argument("syllabus", choices=workshop_files(workbook()))
     parser.add_argument(
         "--output", metavar="FILE", type=Path, help="default: handout-SYLLABUS-LANG.html"
     )
