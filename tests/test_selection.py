@@ -49,7 +49,7 @@ def test_a_chapter_lists_the_servers_that_it_starts(chapter):
 )
 def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
     write_whole(tmp_path / "chapters/30_mine/chapter.toml", text)
-    with pytest.raises(BookError, match=r"30_mine/chapter\.toml: .*must be a list"):
+    with pytest.raises(BookError, match=r"30_mine/chapter\.toml: .*`(servers?|uses)`"):
         selection.choose(tmp_path, History("0", "", []))
 
 

@@ -50,18 +50,10 @@ def test_a_wrong_key_or_type_is_named(mine, text, message):
         build.all_files(mine.root)
 
 
-@pytest.mark.parametrize(
-    ("text", "problem"),
-    [
-        ('servers = ["vlm"]', "`servers`: 'vlm' is not one of"),
-        ('uses = ["x/*"]', "`uses`: 'x/*' matches no file"),
-        ("minutes = { lesson = 10, lab = 6 }", "`minutes.lab` is 6, but lab.py says 'Allow 5"),
-    ],
-)
-def test_a_setting_that_is_not_true_is_named(mine, text, problem):
-    configure(mine, text)
+def test_the_minutes_must_be_those_that_the_prose_gives(mine):
+    configure(mine, "minutes = { lesson = 10, lab = 6 }")
     [found] = (line for line in build.Edition(mine).problems() if "chapter.toml" in line)
-    assert problem in found
+    assert "`minutes.lab` must agree with 'Allow 5 minutes'" in found
 
 
 def test_every_key_is_optional(mine):

@@ -1,6 +1,5 @@
 """Generating the notebooks, syllabi and tables of chapters, and finding what is out of date."""
 
-import glob
 import re
 from collections.abc import Iterator, Mapping
 from itertools import combinations
@@ -13,7 +12,6 @@ from servinglab import lookup, plots, widgets
 from servinglab.book import messages, outputs, render, tables, translations
 from servinglab.book.contents import contents
 from servinglab.book.execute import execute
-from servinglab.book.selection import SERVERS
 from servinglab.book.source import code_fingerprint, read_cells
 from servinglab.book.syllabi import syllabus, syllabus_path
 from servinglab.book.workshops import all_workshops
@@ -21,7 +19,7 @@ from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.display import ALL_LANGUAGES
 from servinglab.i18n import LANGUAGES
 from servinglab.machine.report import one_line
-from servinglab.paths import PACKAGE, write_whole
+from servinglab.paths import write_whole
 
 KINDS: tuple[Kind, ...] = ("lesson", "lab", "solution")
 
@@ -82,7 +80,6 @@ class Edition:
 
     def problems(self) -> Iterator[str]:
         folder = f"chapters/{self.chapter.slug}"
-        yield from (f"{folder}/chapter.toml: {each}" for each in self._untrue_settings())
         for language, saved in self.outputs.items():
             lesson = self.chapter.relative("lesson", language)
             if reason := saved.stale(self.code, language):
@@ -93,18 +90,10 @@ class Edition:
             if language in self.settings.languages:
                 for problem in translations.problems(self.english, passages):
                     yield f"{folder}/{language}.md: {problem}"
-
-    def _untrue_settings(self) -> Iterator[str]:
-        """Compares chapter.toml with what it names. A misspelt server would keep it out of CI."""
-        for server in (each for each in self.settings.servers if each not in SERVERS):
-            yield f"`servers`: {server!r} is not one of {', '.join(SERVERS)}"
-        for pattern in self.settings.uses:
-            if not glob.glob(pattern, root_dir=PACKAGE):
-                yield f"`uses`: {pattern!r} matches no file of the package"
         for file, minutes in self.settings.minutes or ():
             said = re.search(r"Allow (\d+) minutes", self.cells[file][0].text)
             if said and int(said[1]) != minutes:
-                yield f"`minutes.{file}` is {minutes}, but {file}.py says {said[0]!r}"
+                yield f"{folder}/chapter.toml: `minutes.{file}` must agree with {said[0]!r}"
 
 
 def write(root: Path, files: Mapping[Path, str]) -> None:
