@@ -1,19 +1,17 @@
 """Measures the choices behind the cpu profile. docs/measurements.md says how to run it."""
 
-import os
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from unittest.mock import patch
 
 import pandas as pd
 
 from servinglab import VllmServer, profile, run_load, start_vllm, summarize, synthetic_requests
 from servinglab.machine.report import one_line
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised
-from servinglab.servers.vllm_settings import variables
+from servinglab.servers.launch import Command
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.vllm.server import launch_vllm
+from servinglab.servers.vllm.settings import ServeCommand, variables
 
 ROUNDS = 3
 MODEL = profile().model
@@ -26,21 +24,19 @@ AVX2_ONLY = {
 
 
 def ours(dtype: str, *, quick_start: bool = True, avx2: bool = False) -> VllmServer:
-    with patch.dict(os.environ, AVX2_ONLY if avx2 else {}):
-        return start_vllm(f"{COMMAND} --dtype {dtype}", quick_start=quick_start, quiet=True)
+    env = AVX2_ONLY if avx2 else {}
+    return start_vllm(f"{COMMAND} --dtype {dtype}", env=env, quick_start=quick_start, quiet=True)
 
 
 def untuned() -> VllmServer:
     """vLLM's defaults, apart from the cache size, eager mode, loopback and telemetry."""
-    port = Port()
-    flags = f"--enforce-eager --kv-cache-memory-bytes 512M --host {LOOPBACK} --port {port.number}"
+    given = ServeCommand(f"{COMMAND} --enforce-eager --kv-cache-memory-bytes 512M".split())
     private = variables("gpu", offline=True, eager=True, one_worker=False)
-    began = time.monotonic()
-    process = Supervised("vLLM", f"{COMMAND} {flags}".split(), env=private, ports=[port])
-    server = VllmServer(f"http://{LOOPBACK}:{port.number}", "unused", process)
-    process.wait_until(lambda: "Application startup complete" in process.log(), timeout=900)
-    server.model, server.startup_seconds = MODEL, time.monotonic() - began
-    return server
+
+    def command(port: int) -> Command:
+        return Command([*given.words, "--host", LOOPBACK, "--port", str(port)])
+
+    return launch_vllm("vLLM", given, command, private, quiet=True, timeout=900)
 
 
 def measure(start: Callable[[], AbstractContextManager[VllmServer]]) -> dict[str, float]:

@@ -50,6 +50,15 @@ def all_gone(processes):
     return all(map(gone, processes))
 
 
+def thread_counts(server):
+    """The OMP_NUM_THREADS of its processes. One that has renamed itself shows no variables."""
+    import psutil
+
+    family = [psutil.Process(each.pid) for each in server.process.processes()]
+    family += [member.parent() for member in family]  # This adds the guardian.
+    return {member.environ().get("OMP_NUM_THREADS") for member in family} - {None}
+
+
 def servinglab(*arguments, **variables):
     return subprocess.run(
         [sys.executable, ROOT / "servinglab", *map(str, arguments)],

@@ -26,7 +26,7 @@ def tiers(tmp_path_factory):
 
 @contextmanager
 def frozen(server):
-    processes = [psutil.Process(each.pid) for each in server._own().processes()]
+    processes = [psutil.Process(each.pid) for each in server.process.processes()]
     [triton] = [process for process in processes if process.name() == "tritonserver"]
     triton.suspend()
     try:
@@ -185,7 +185,7 @@ def test_a_thousand_requests_each_get_their_own_answer(tiers):
 def test_triton_is_killed_and_restarted_during_a_run(tiers):
     bodies = [{"text": "I love it."}, {"text": "I hate it."}] * 50
     target, runs, finished = tiers.app.endpoint("/classify/text"), [], []
-    processes = tiers.app._own().processes()
+    processes = tiers.app.process.processes()
 
     def keep_loading():
         while not finished:
@@ -207,4 +207,4 @@ def test_triton_is_killed_and_restarted_during_a_run(tiers):
     for run in runs:
         for index, text in run.text[run.ok].items():
             assert json.loads(text)["answer"] == ["positive", "negative"][index % 2]
-    assert tiers.app._own().processes() == processes
+    assert tiers.app.process.processes() == processes

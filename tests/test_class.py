@@ -20,7 +20,7 @@ LEARNER = """
 import time, servinglab
 redis = servinglab.start_redis()
 print(redis.url, flush=True)
-while redis._process.running:
+while redis.process.running:
     time.sleep(0.1)
 """
 

@@ -12,7 +12,7 @@ from command_scan import CHAPTERS, UNKNOWN, Source, vllm_commands
 from servinglab import ignored_keys, plan_memory
 from servinglab.machine.profiles import PROFILES
 from servinglab.memory.large_models import FLAGS, LARGE_MODELS, large_model
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.vllm.settings import ServeCommand
 from support import ROOT
 
 SMOLLM2_360M = {

@@ -31,8 +31,8 @@ def test_only_a_count_limits_the_threads(given, limit, monkeypatch):
 @pytest.mark.slow
 def test_it_serves_on_loopback_with_its_own_defaults_and_ends_with_its_runner(monkeypatch):
     monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "3")  # left in the learner's shell
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    with start_ollama(quiet=True) as server:
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    with start_ollama({"OMP_NUM_THREADS": 1}, quiet=True) as server:
         with pytest.raises(BadInputError, match="names a model's folder"):
             server.create("test", "FROM llama3")
         server.import_model("test", profile().model)
@@ -41,7 +41,7 @@ def test_it_serves_on_loopback_with_its_own_defaults_and_ends_with_its_runner(mo
         assert "Parallel:1 " in server.log("load request")
         assert "NumThreads:1 " in server.log("load request")
         assert "cloud disabled: true" in server.log()
-        family = [psutil.Process(each.pid) for each in server._own().processes()]
+        family = [psutil.Process(each.pid) for each in server.process.processes()]
         sockets = [socket for process in family for socket in process.net_connections()]
         assert sum(socket.status == "LISTEN" for socket in sockets) == 2
         assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}

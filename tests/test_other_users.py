@@ -31,11 +31,12 @@ from servinglab import (
     write_config,
 )
 from servinglab.paths import PACKAGE
-from servinglab.servers import jupyter, triton_access, triton_private
+from servinglab.servers import jupyter
 from servinglab.servers.ports import listens
 from servinglab.servers.supervisor import Supervised
-from servinglab.servers.vllm_container import docker_command
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.triton import access, triton_private
+from servinglab.servers.vllm.container import docker_command
+from servinglab.servers.vllm.settings import ServeCommand
 from support import eventually, free_port
 
 NOBODY = 65534
@@ -57,14 +58,14 @@ CONTROL_CALLS = {
 
 
 def family_of(server):
-    guardian = psutil.Process(server._process._guardian.pid)
+    guardian = psutil.Process(server.process._guardian.pid)
     return [guardian, *guardian.children(recursive=True)]
 
 
 def in_plain_sight(server):
     """What `ps` shows of it, and what a saved notebook may."""
     lines = [Path(f"/proc/{process.pid}/cmdline").read_text() for process in family_of(server)]
-    return f"{lines} {server!r} {server._process.command} {server._process.log()}"
+    return f"{lines} {server!r} {server.process.command} {server.process.log()}"
 
 
 def is_private(path):
@@ -110,7 +111,7 @@ def test_another_user_can_read_neither_tritons_requests_nor_its_keys(triton, reg
 
     assert reads("/proc/version")
     environments = [f"/proc/{process.pid}/environ" for process in family_of(triton)]
-    assert not any(map(reads, [*regions, *environments, triton._process.log_path]))
+    assert not any(map(reads, [*regions, *environments, triton.process.log_path]))
 
 
 def test_tritons_keys_are_on_no_command_line(triton):
@@ -177,7 +178,7 @@ def test_perf_analyzer_is_given_the_key_for_shared_memory(triton, protocol):
 
 def test_a_commands_own_restriction_is_kept_and_hidden():
     theirs = {"http": ["trace,inference:admin=s3cret"], "grpc": []}
-    flags = triton_access.restrictions({"http": 1, "grpc": 2}, theirs)
+    flags = access.restrictions({"http": 1, "grpc": 2}, theirs)
     assert flags.shown_as[1::2] == [
         "trace,inference:admin=HIDDEN",
         "model-repository,shared-memory,logging:control-key=HIDDEN",
@@ -189,10 +190,10 @@ def test_a_commands_own_restriction_is_kept_and_hidden():
 @pytest.mark.parametrize("refused", [False, True])
 def test_the_launcher_passes_the_key_and_the_exit_code_and_says_if_it_cannot_hide(refused):
     fault = "launcher.PTRACE_TRACEME = launcher.SECCOMP_MODE_FILTER = -1" if refused else "pass"
-    launcher = "from servinglab.servers import triton_private as launcher"
+    launcher = "import triton_private as launcher"
     script = f"import sys; {launcher}; {fault}; sys.exit(launcher.run(sys.argv[1:]))"
     program = ["sh", "-c", 'echo "$1"; cat /proc/$$/cmdline; exit 7', "sh", "PRIVATE_ARGUMENT_0"]
-    env = os.environ | {"PRIVATE_ARGUMENT_0": "s3cret", "PYTHONPATH": str(PACKAGE.parent)}
+    env = os.environ | {"PRIVATE_ARGUMENT_0": "s3cret", "PYTHONPATH": str(access.LAUNCHER.parent)}
     done = subprocess.run(
         [sys.executable, "-c", script, *program], env=env, capture_output=True, text=True
     )
@@ -245,7 +246,8 @@ def test_vllms_keys_move_from_the_command_to_variables(flags, left, variables):
 
 
 def test_vllms_container_gets_its_key_by_name():
-    command = docker_command(ServeCommand(["vllm", "serve", "m", "--api-key", "s3cret"]), 1, "c")
+    given = ServeCommand(["vllm", "serve", "m", "--api-key", "s3cret"])
+    command = docker_command(given, 1, "c", given.user_variables(None))
     assert "VLLM_API_KEY" in command
     assert "s3cret" not in command
 

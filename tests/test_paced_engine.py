@@ -13,6 +13,7 @@ from servinglab import (
     summarize,
     synthetic_requests,
 )
+from support import thread_counts
 
 COMMAND = f"vllm serve {profile().model} --max-model-len 256"
 
@@ -21,7 +22,7 @@ COMMAND = f"vllm serve {profile().model} --max-model-len 256"
 def server():
     small = "--block-size 32 --num-gpu-blocks-override 17 --max-num-batched-tokens 64"
     flags = f"{small} --max-num-seqs 16 --enable-prompt-tokens-details"
-    with start_paced_vllm(f"{COMMAND} {flags}", step_ms=2) as started:
+    with start_paced_vllm(f"{COMMAND} {flags}", step_ms=2, env={"OMP_NUM_THREADS": 3}) as started:
         yield started
 
 
@@ -35,6 +36,11 @@ def test_preempted_and_chunked_requests_all_get_the_same_whole_answer(server):
     assert text.startswith(" These words come from a paced engine")
     assert recording.increase("vllm:num_preemptions_total") > 0
     assert recording.increase("vllm:generation_tokens_total") == 16 * 120
+
+
+@pytest.mark.slow
+def test_the_users_thread_count_wins(server):
+    assert thread_counts(server) == {"3"}
 
 
 @pytest.mark.slow

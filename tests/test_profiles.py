@@ -12,7 +12,7 @@ from servinglab.environment import preflight
 from servinglab.environment.spec import main_conda_specs
 from servinglab.machine import cuda, nvidia, probes
 from servinglab.machine.docker import one_card_options
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.vllm.settings import ServeCommand
 from support import free_port, servinglab
 
 CARD = "0, GPU-ab12, NVIDIA L4, 580.82.07, 23034, 412, 17, 8.9"

@@ -23,7 +23,7 @@ from servinglab.checks import bigger_models
 from servinglab.environment import spec
 from servinglab.environment.quantize import QuantizePlan
 from servinglab.memory.large_models import FLAGS, LARGE_MODELS, TWO_GPU_FLAGS
-from support import ROOT, eventually
+from support import ROOT, eventually, thread_counts
 
 CARD = "{0}, GPU-{0}, NVIDIA GeForce RTX 4090, 580.1, 24564, 0, 0"
 # Records its arguments, and for `run` answers on the published port as vLLM would.
@@ -104,15 +104,17 @@ def test_the_container_is_published_on_loopback_and_removed(tmp_path, private_ho
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "a,b"))
     monkeypatch.setenv("HF_TOKEN", "not-to-be-shown")
-    with start_vllm_container(f"vllm serve a/b {FLAGS}") as server:
-        assert server.model == "a/b"
+    env = {"OMP_NUM_THREADS": 3, "VLLM_API_KEY": "not-to-be-shown"}
+    with start_vllm_container(f"vllm serve a/b {FLAGS}", env=env) as server:
+        assert (server.model, server.api_key) == ("a/b", "not-to-be-shown")
+        assert (thread_counts(server), server.environment) == ({"3"}, {"OMP_NUM_THREADS": "3"})
     run = json.loads((tmp_path / "run").read_text())
     after = dict(pairwise(run))
     assert after["--publish"] == f"{server.url.removeprefix('http://')}:{after['--port']}"
     assert after["--publish"].startswith("127.0.0.1:")
     assert after["--mount"] == f'type=bind,"source={tmp_path}/a,b",target=/models'
     assert after["--user"] == f"{os.getuid()}:{os.getgid()}"
-    assert {"HOME=/tmp", "USER=vllm"} < set(run)
+    assert {"HOME=/tmp", "USER=vllm", *env} < set(run)
     assert json.loads((tmp_path / "pull").read_text()) == ["pull", after["vllm"]]
     assert "HF_TOKEN" in run
     assert "not-to-be-shown" not in " ".join(run)

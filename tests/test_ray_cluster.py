@@ -14,7 +14,7 @@ import pytest
 import ray
 from ray import serve
 
-from servinglab import BadInputError, JsonEndpoint, ServerError, run_load, start_ray
+from servinglab import BadInputError, JsonEndpoint, ServerError, run_load, start_ray, vllm_replica
 from servinglab.apps.sentiment import Sentiment
 from servinglab.apps.sleepy_service import Sleepy
 from support import all_gone, eventually
@@ -35,7 +35,8 @@ input()
 
 @pytest.fixture(scope="module")
 def cluster():
-    with start_ray("ray start --head --num-cpus 0", address="") as started:
+    env = {"OMP_NUM_THREADS": "01"}  # One thread, spelled as neither Ray nor a shell would.
+    with start_ray("ray start --head --num-cpus 0", address="", env=env) as started:
         for _worker in range(2):
             started.add_node("ray start --num-cpus 4")
         yield started
@@ -44,6 +45,18 @@ def cluster():
 def sleepy(version="", **options):
     quick = {"graceful_shutdown_wait_loop_s": 0.2, "max_ongoing_requests": 50}
     return Sleepy.options(**quick | options).bind(version)
+
+
+def test_the_users_thread_count_wins_in_tasks_and_replicas(cluster):
+    def threads():
+        return os.environ["OMP_NUM_THREADS"]
+
+    assert ray.get(ray.remote(num_cpus=2)(threads).remote()) == "01"
+    # With variables of its own, as a replica of vLLM has.
+    actor = {"num_cpus": 2, "runtime_env": vllm_replica("a/b")[1]["runtime_env"]}
+    handle = cluster.run(serve.deployment(threads, ray_actor_options=actor).bind())
+    assert handle.remote().result() == "01"
+    cluster.delete()
 
 
 def test_replicas_go_from_the_minimum_to_three_and_back(cluster):

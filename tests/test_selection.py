@@ -62,7 +62,7 @@ def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
         ("helpers/servinglab/capstone/desk.py", {22}),
         ("helpers/servinglab/servers/redis.py", {11}),
         ("requirements/ollama.yml", {21}),
-        ("helpers/servinglab/servers/triton_command.py", {12, 13, 14, 15, 16, 17, 20, 22}),
+        ("helpers/servinglab/servers/triton/command.py", {12, 13, 14, 15, 16, 17, 20, 22}),
         ("helpers/servinglab/servers/supervisor.py", {c.number for c in BOOK}),
         ("helpers/servinglab/servers/a_new_file.py", {c.number for c in BOOK}),
         ("requirements/cpu.txt", {c.number for c in BOOK}),

@@ -13,7 +13,7 @@ from ray.serve.config import AutoscalingConfig, HTTPOptions
 from ray.serve.schema import HTTPOptionsSchema
 
 from servinglab import BadInputError, ServerError, ignored_keys, start_ray
-from servinglab.servers import serve_config
+from servinglab.servers.ray import serve_config
 from support import ROOT, free_port
 
 APP = "applications:\n- import_path: servinglab.apps.sleepy_service:Sleepy\n"

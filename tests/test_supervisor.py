@@ -105,7 +105,7 @@ def test_stop_command_spares_a_process_that_reuses_a_recorded_pid():
     with subprocess.Popen(["sleep", "600"]) as stranger:
         try:
             earlier = identify(stranger.pid)._replace(started=1)
-            registry.Record("old", "", [earlier]).save(registry.folder() / "old.json")
+            registry.Record("old", "", [earlier], [], "").save(registry.folder() / "old.json")
             (registry.folder() / "damaged.json").write_text("{")
             assert servinglab("stop").stdout == "No server is running.\n"
             assert stranger.poll() is None

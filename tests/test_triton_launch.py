@@ -17,10 +17,10 @@ from servinglab.chapters import select
 from servinglab.environment.install import ensure_triton
 from servinglab.machine import docker
 from servinglab.paths import PACKAGE
-from servinglab.servers import triton, triton_command
 from servinglab.servers.ports import Port
-from servinglab.servers.triton_command import TritonCommand
-from support import all_gone, eventually, free_port
+from servinglab.servers.triton import command as triton_command
+from servinglab.servers.triton.command import TritonCommand
+from support import all_gone, eventually, free_port, thread_counts
 
 PORTS = {"http": 1, "grpc": 2, "metrics": 3}
 OWNER = """
@@ -72,17 +72,31 @@ def test_it_runs_from_a_home_with_a_space_and_hangul(tmp_path, monkeypatch):
     plan = ensure_triton()
     (tmp_path / "내 home").symlink_to(plan.prefix)
     plan.prefix = tmp_path / "내 home"
-    monkeypatch.setattr(triton, "ensure_triton", lambda: plan)
+    monkeypatch.setattr("servinglab.servers.triton.server.ensure_triton", lambda: plan)
     with start_triton(add_sleepy_model(tmp_path / "모델"), timeout=120) as server:
         assert list(server.infer("sleepy", {"seconds": np.zeros(1, "float32")})["slept"]) == [0]
 
 
-def test_the_wheel_takes_its_thread_count_from_the_shell(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("env", "threads"), [({}, "37"), ({"OMP_NUM_THREADS": 3}, "3")])
+def test_the_wheel_takes_its_thread_count_from_env_or_the_shell(
+    env, threads, tmp_path, monkeypatch
+):
     monkeypatch.setenv("SERVINGLAB_TRITON", "wheel")
     monkeypatch.setenv("OMP_NUM_THREADS", "37")
-    with start_triton(add_sleepy_model(tmp_path), quiet=True) as server:
-        family = [psutil.Process(process.pid) for process in server._process.processes()]
-        assert {process.environ()["OMP_NUM_THREADS"] for process in family} == {"37"}
+    with start_triton(add_sleepy_model(tmp_path), env=env, quiet=True) as server:
+        assert thread_counts(server) == {threads}
+
+
+def test_the_container_is_given_env_by_name(tmp_path, monkeypatch):
+    said = 'case $1 in run) echo "$OMP_NUM_THREADS $*"; exit 1;; esac'
+    (tmp_path / "docker").write_text(f"#!/bin/sh\n{said}\n")
+    (tmp_path / "docker").chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SERVINGLAB_TRITON", "container")
+    with pytest.raises(ServerError) as raised:
+        start_triton(["tritonserver", f"--model-store={tmp_path}"], env={"OMP_NUM_THREADS": 3})
+    assert raised.value.log.startswith("3 run ")
+    assert " --env OMP_NUM_THREADS " in raised.value.log
 
 
 def test_a_backend_that_crashes_fails_the_start_and_does_not_hang_it(tmp_path, monkeypatch):
@@ -132,21 +146,21 @@ def launch(tmp_path, monkeypatch):
 
 def test_the_container_mounts_the_repository_and_is_published_on_loopback(launch):
     def values(flag):
-        return [launch.command[at + 1] for at, word in enumerate(launch.command) if word == flag]
+        return [launch.words[at + 1] for at, word in enumerate(launch.words) if word == flag]
 
     assert values("--publish") == ["127.0.0.1:1:1", "127.0.0.1:2:2", "127.0.0.1:3:3"]
     assert values("--gpus") == ["all"]
     assert values("--mount")[0].endswith('/a,b:""c"" $(d)",target=/models,readonly')
     assert values("--model-repository") == ["/models"]
-    assert "--log-verbose=1" in launch.command[launch.command.index(docker.triton_image()) :]
+    assert "--log-verbose=1" in launch.words[launch.words.index(docker.triton_image()) :]
     assert launch.cleanup == ["docker", "rm", "--force", *values("--name")]
 
 
 def test_the_containers_keys_are_passed_by_name(launch):
     assert len(launch.env) == 2
     for variable, restriction in launch.env.items():
-        assert launch.command.count(variable) == 2  # for Docker, and for the launcher inside
-        assert restriction.partition("=")[2] not in " ".join(launch.command)
+        assert launch.words.count(variable) == 2  # for Docker, and for the launcher inside
+        assert restriction.partition("=")[2] not in " ".join(launch.words)
 
 
 CARDS = """0, GPU-aa, NVIDIA L4, 580.82.07, 23034, 412, 17, 8.9
@@ -174,7 +188,7 @@ def test_the_container_gets_one_card_and_an_image_for_it(
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     command = TritonCommand(["tritonserver", f"--model-store={tmp_path}"]).in_container(PORTS)
-    assert f"CUDA_VISIBLE_DEVICES={card}" in command.command[: command.command.index(image)]
+    assert f"CUDA_VISIBLE_DEVICES={card}" in command.words[: command.words.index(image)]
     monkeypatch.setenv("SERVINGLAB_TRITON_IMAGE", "mine:1")
     assert docker.triton_image() == "mine:1"
 
@@ -198,7 +212,7 @@ def test_dockers_client_accepts_the_flags(launch, tmp_path):
     """It parses them before it looks for an engine, and it is given none."""
     nowhere = {"PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{tmp_path}/none"}
     nowhere["DOCKER_CONFIG"] = str(tmp_path)
-    said = subprocess.run(launch.command, env=nowhere, capture_output=True, text=True).stderr
+    said = subprocess.run(launch.words, env=nowhere, capture_output=True, text=True).stderr
     assert f"{tmp_path}/none" in said
     assert "invalid argument" not in said
 

@@ -21,21 +21,23 @@ from servinglab import (
 )
 from servinglab.memory.kv import kv_bytes_per_token
 from servinglab.memory.plan import plan_memory
+from support import thread_counts
 
 KEY = "a-test-key"
 CACHE_BYTES = 150_000_000
+THREADS = {"OMP_NUM_THREADS": "01"}  # One thread, spelled as neither a profile nor a shell would.
 
 
 @pytest.fixture(scope="module")
 def server():
     flags = f"--max-model-len 512 --max-num-seqs 4 --dtype auto --api-key {KEY}"
     flags += f" --kv-cache-memory-bytes {CACHE_BYTES}"
-    with start_vllm(f"vllm serve {profile().model} {flags}") as running:
+    with start_vllm(f"vllm serve {profile().model} {flags}", env=THREADS) as running:
         yield running
 
 
 def processes_of(server):
-    return [psutil.Process(process.pid) for process in server._process.processes()]
+    return [psutil.Process(process.pid) for process in server.process.processes()]
 
 
 def test_the_key_is_wanted_and_no_command_line_or_log_shows_it(server):
@@ -49,6 +51,10 @@ def test_the_key_is_wanted_and_no_command_line_or_log_shows_it(server):
 def test_no_route_controls_the_engine(server, route):
     key = {"Authorization": f"Bearer {KEY}"}
     assert httpx.post(f"{server.url}/{route}", json={}, headers=key).status_code == 404
+
+
+def test_the_users_thread_count_wins(server):
+    assert thread_counts(server) == {server.environment["OMP_NUM_THREADS"]} == {"01"}
 
 
 def test_every_socket_is_on_loopback(server):

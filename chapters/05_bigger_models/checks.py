@@ -165,7 +165,7 @@ def _served_perplexity(folder: str) -> float:
 def _places(server: VllmServer, text: str) -> list[list[float]]:
     """For each token after the first, its log-probability and that of the model's top token."""
     body = {"model": server.model, "prompt": text, "max_tokens": 1, "prompt_logprobs": 1}
-    reply = json.loads(server._fetch("/v1/completions", body, timeout=300))
+    reply = json.loads(server.fetch("/v1/completions", body, timeout=300))
     places = reply["choices"][0]["prompt_logprobs"][1:]
     return [[entry["logprob"] for entry in place.values()] for place in places]
 

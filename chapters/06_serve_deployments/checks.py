@@ -24,7 +24,7 @@ from servinglab.checks.serve_lab import (
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.json_target import JsonEndpoint
-from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray import RayCluster
 
 BURST, LEAST_REPLICAS, MOST_REPLICAS, MOST_CPUS = 60, 3, 8, 2
 

@@ -19,8 +19,7 @@ from servinglab.load.generator import run_load
 from servinglab.load.openai_target import Endpoint
 from servinglab.load.workload import Request
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_cluster import RayCluster
-from servinglab.servers.ray_vllm import vllm_replica
+from servinglab.servers.ray import RayCluster, vllm_replica
 
 PIECES = ["It's ", '"quoted"', "\n\n", "안녕", "안녕"]
 STORY = [{"role": "user", "content": "Tell me a story."}]

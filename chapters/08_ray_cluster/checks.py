@@ -24,7 +24,7 @@ from servinglab.checks.serve_lab import (
 )
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
-from servinglab.servers.ray_local import LocalCluster
+from servinglab.servers.ray.local import LocalCluster
 
 SLOWEST_SECONDS, LONGEST_DRAIN = 5, 15
 CALLERS, MOST_ATTEMPTS = 12, 6

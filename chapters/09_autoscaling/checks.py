@@ -13,7 +13,7 @@ from servinglab.checks.serve_lab import NAME, deployed, in_force, keywords, url_
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.json_target import JsonEndpoint
-from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray import RayCluster
 
 MEANT = {"min_replicas": 1, "max_replicas": 4, "target_ongoing_requests": 10}
 MEANT_FACTORS = {"upscaling_factor": 1.5, "downscaling_factor": 0.5}

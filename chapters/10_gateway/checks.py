@@ -12,7 +12,7 @@ from servinglab.checks.outcome import Wrong, call, exercise, items
 from servinglab.checks.serve_lab import Raised, against_upstream, awaited, collected, question
 from servinglab.i18n import _
 from servinglab.servers.faults import FaultProxy
-from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray import RayCluster
 from servinglab.servers.vllm import VllmServer
 
 MOST_AT_ONCE = 4

@@ -20,7 +20,7 @@ from servinglab.checks.serve_lab import (
 )
 from servinglab.i18n import _
 from servinglab.servers.faults import FaultProxy
-from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray import RayCluster
 from servinglab.servers.redis import RedisServer
 from servinglab.servers.vllm import VllmServer
 

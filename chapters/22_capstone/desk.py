@@ -19,9 +19,10 @@ from servinglab.load.openai_target import error_text, open_session
 from servinglab.load.workload import Reply, Send
 from servinglab.machine.profiles import profile
 from servinglab.servers.faults import FaultProxy, start_fault_proxy
-from servinglab.servers.ray_start import start_ray
+from servinglab.servers.ray import start_ray
 from servinglab.servers.supervisor import split_command
-from servinglab.servers.vllm import Cache, VllmServer, start_vllm
+from servinglab.servers.vllm import VllmServer, start_vllm
+from servinglab.servers.vllm.server import Cache
 
 from .scorecard import Scorecard
 from .sorter import MODEL, ChooseTier, Sorter, tier_by_mood
@@ -103,7 +104,7 @@ class Desk:
         return Scorecard(measured, replies)
 
     def _start_vllm(self, flags: str) -> VllmServer:
-        if flags != self._flags or not self.vllm._own().running:
+        if flags != self._flags or not self.vllm.process.running:
             self._flags = self._deployed = None
             command = ["vllm", "serve", self._model, *split_command(f"{GIVEN_FLAGS} {flags}")]
             self.vllm = self._running.enter_context(start_vllm(command, quiet=True))

@@ -49,7 +49,7 @@ class Sorter:
         self._loaded = None
         write_config(self._folder, f"{batching.strip()}\n{GIVEN_CONFIG}")
         self.server.load(MODEL)
-        config = json.loads(self.server._fetch(f"/v2/models/{MODEL}/config"))
+        config = json.loads(self.server.fetch(f"/v2/models/{MODEL}/config"))
         delay = config.get("dynamic_batching", {}).get("max_queue_delay_microseconds", 0)
         instances = sum(group["count"] for group in config["instance_group"])
         if int(delay) > LONGEST_DELAY_MICROSECONDS or instances != 1:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -43,10 +44,15 @@ def offered(part: str) -> Iterator[tuple[str, Chapter]]:
     The files are read and not imported, so a mistake in one chapter leaves the others working.
     """
     for chapter in (each for each in all_chapters() if each.has(part)):
-        text = (chapter.source / f"{part}.py").read_text(encoding="utf-8-sig")
-        listed = re.search(r"^__all__\b.*?=\s*[\[(](.*?)[\])]", text, re.MULTILINE | re.DOTALL)
-        for name in re.findall(r"""["'](\w+)["']""", listed[1] if listed else ""):
+        for name in names_listed_in(chapter.source / f"{part}.py"):
             yield name, chapter
+
+
+def names_listed_in(file: Path) -> list[str]:
+    """The `__all__` of a Python file, which is read and not imported."""
+    text = file.read_text(encoding="utf-8-sig")
+    listed = re.search(r"^__all__\b.*?=\s*[\[(](.*?)[\])]", text, re.MULTILINE | re.DOTALL)
+    return re.findall(r"""["'](\w+)["']""", listed[1] if listed else "")
 
 
 def attribute(package: str, name: str, part: str, own_names: Iterable[str]) -> Any:

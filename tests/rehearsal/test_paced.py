@@ -12,7 +12,7 @@ from lab_attempts import work_through
 from servinglab.book.execute import load
 from servinglab.book.gpu_suite import judge, under_nbval
 from servinglab.chapters import all_chapters
-from servinglab.servers.vllm_pace import REHEARSAL_VARIABLE
+from servinglab.servers.vllm.pace import REHEARSAL_VARIABLE
 
 STEP_MS = os.environ.get(REHEARSAL_VARIABLE, "3")
 CHAPTERS = [chapter for chapter in all_chapters() if "vllm" in chapter.servers]

@@ -25,7 +25,7 @@ from servinglab.environment.install import ensure_triton
 from servinglab.export import project
 from servinglab.memory.large_models import LARGE_MODELS
 from servinglab.paths import PACKAGE
-from servinglab.servers.vllm_pace import Pace
+from servinglab.servers.vllm.pace import Pace
 
 NO_DEVICE = "No CUDA GPUs are available"
 ADVICE = "found no GPU that it can use"

@@ -9,8 +9,8 @@ import platform
 import sys
 
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_vllm import vllm_replica
-from servinglab.servers.vllm_settings import ServeCommand, variables
+from servinglab.servers.ray import vllm_replica
+from servinglab.servers.vllm.settings import ServeCommand, variables
 
 given = json.load(sys.stdin)
 if given["wsl"]:

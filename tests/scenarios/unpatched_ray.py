@@ -7,11 +7,10 @@ import pytest
 
 import network
 from servinglab import ServerError, start_ray
-from servinglab.servers import ray_command
+from servinglab.servers.ray.command import PRIVATE
 
 network.switch("192.0.2.1")
-unpatched = ray_command.node_variables() | {"RAY_preload_python_modules": "json"}
-ray_command.node_variables = lambda: unpatched
+PRIVATE["RAY_preload_python_modules"] = "json"
 cluster = start_ray("ray start --head --num-cpus 1", address="")
 with pytest.raises(ServerError) as raised:
     from servinglab.apps.sleepy_service import Sleepy

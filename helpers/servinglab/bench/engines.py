@@ -1,7 +1,6 @@
 """vLLM as the workbook starts it, against Ollama, its own defaults and the hardware."""
 
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,11 +10,11 @@ from servinglab.bench.pairing import Pair
 from servinglab.machine.probes import memory_bandwidth
 from servinglab.machine.profiles import profile
 from servinglab.memory.plan import plan_memory
+from servinglab.servers.launch import Command
 from servinglab.servers.ollama import OllamaServer, start_ollama
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised
-from servinglab.servers.vllm import VllmServer
-from servinglab.servers.vllm_settings import private_variables
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.vllm.server import VllmServer, launch_vllm
+from servinglab.servers.vllm.settings import ServeCommand, private_variables
 
 USERS = 50
 SLOTS = (8, 16, 32, 50)
@@ -102,14 +101,11 @@ def _ollama(settings: dict[str, int], *, create: bool = False) -> Iterator[Ollam
 
 def _plain_vllm(*, eager: bool) -> VllmServer:
     """The `vllm` program with its own defaults, apart from loopback, telemetry and the cache."""
-    port = Port()
-    command = ["vllm", "serve", *common_flags(), "--host", LOOPBACK, "--port", str(port.number)]
+    given = ServeCommand(["vllm", "serve", *common_flags(), *["--enforce-eager"] * eager])
     private = private_variables(offline=True)
     private |= {"TORCH_COMPILE_DISABLE": "1"} if eager and not shutil.which("g++") else {}
-    began = time.monotonic()
-    command += ["--enforce-eager"] if eager else []
-    process = Supervised("vLLM defaults", command, env=private, ports=[port])
-    server = VllmServer(f"http://{LOOPBACK}:{port.number}", "unused", process)
-    process.wait_until(lambda: server._answers("/health"), timeout=1800)
-    server.model, server.startup_seconds = profile().model, time.monotonic() - began
-    return server
+
+    def command(port: int) -> Command:
+        return Command([*given.words, "--host", LOOPBACK, "--port", str(port)])
+
+    return launch_vllm("vLLM defaults", given, command, private, quiet=True, timeout=1800)

@@ -19,7 +19,7 @@ from servinglab.load.workload import synthetic_requests
 from servinglab.machine.profiles import profile
 from servinglab.servers.commands import run_command
 from servinglab.servers.vllm import VllmServer
-from servinglab.servers.vllm_settings import private_variables
+from servinglab.servers.vllm.settings import private_variables
 
 USERS, REQUESTS, PROMPT_TOKENS = 50, 100, 32
 SHORT = 4  # tokens in and out, when the number of requests is what matters

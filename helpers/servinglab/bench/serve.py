@@ -15,9 +15,7 @@ from servinglab.load.json_target import JsonEndpoint
 from servinglab.load.openai_target import Endpoint
 from servinglab.load.workload import chat_requests
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_cluster import RayCluster
-from servinglab.servers.ray_start import start_ray
-from servinglab.servers.ray_vllm import vllm_replica
+from servinglab.servers.ray import RayCluster, start_ray, vllm_replica
 
 USERS, REQUESTS = 10, 60
 LONE_REQUESTS = 40

@@ -14,8 +14,7 @@ from servinglab.load.generator import run_load
 from servinglab.load.statistics import summarize
 from servinglab.models.export import export_onnx
 from servinglab.models.repository import write_config
-from servinglab.servers.triton import TritonServer, start_triton
-from servinglab.servers.triton_tools import run_perf_analyzer
+from servinglab.servers.triton import TritonServer, run_perf_analyzer, start_triton
 
 USERS, SECONDS = 16, 4
 WIDTHS = [784, 4096, 4096, 4096, 10]  # wide enough that reading its weights costs more than one row

@@ -25,7 +25,7 @@ class Usage:
 
 
 def counted(server: VllmServer, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Usage]:
-    shared = server._process is None  # Its counters include a whole class's requests.
+    shared = not server.started_here  # Its counters include a whole class's requests.
     before = None if shared else server.metrics()
     with own_traffic() as sent:
         answer = call(function, *arguments)

@@ -54,7 +54,7 @@ def exercise(check: Callable[Arguments, str]) -> Callable[Arguments, Outcome]:
     @wraps(check)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
         for server in (each for each in args if isinstance(each, Server)):
-            server._require_running()  # A server that has ended is not the learner's mistake.
+            server.require_running()  # A server that has ended is not the learner's mistake.
         try:
             return Outcome(name, "passed", check(*args, **kwargs))
         except Wrong as mistake:

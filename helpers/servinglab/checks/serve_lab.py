@@ -18,7 +18,7 @@ from servinglab.checks.outcome import NotAttempted, Wrong, attempted, call
 from servinglab.errors import ServerError, ServinglabError
 from servinglab.i18n import _
 from servinglab.servers.faults import FaultProxy
-from servinglab.servers.ray_cluster import RayCluster
+from servinglab.servers.ray import RayCluster
 from servinglab.servers.vllm import VllmServer
 
 NAME = "check"

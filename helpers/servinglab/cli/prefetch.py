@@ -10,7 +10,7 @@ from servinglab.environment.ollama import OllamaPlan
 from servinglab.environment.quantize import QuantizePlan
 from servinglab.errors import SetupError
 from servinglab.i18n import _
-from servinglab.machine.docker import triton_in_container
+from servinglab.machine.docker import triton_image, triton_in_container
 from servinglab.machine.models import MODEL_FILES
 from servinglab.machine.profiles import PROFILES, profile
 
@@ -32,11 +32,11 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def fetch_everything() -> None:
-    from servinglab.servers.triton_tools import pull_image
+    from servinglab.servers.containers import pull_image
 
     fetch_triton_wheel_and_models()  # Beside the container too, since it has perf_analyzer.
     if triton_in_container():
-        pull_image()
+        pull_image(triton_image())
     ensure_tool(QuantizePlan())
     ensure_tool(OllamaPlan(profile().name))
     if profile().name == "gpu":
@@ -57,14 +57,15 @@ def fetch_triton_wheel_and_models() -> None:
 def _fetch_for_gpu_steps() -> None:
     from servinglab.drills.cases.vllm import FLAGSHIP
     from servinglab.memory.large_models import large_model
-    from servinglab.servers.vllm_container import pull_vllm_image
+    from servinglab.servers.containers import pull_image
+    from servinglab.servers.vllm.container import IMAGE
 
     for checkpoint in large_model().checkpoints.values():
         _download(checkpoint)
     # Its drill uses random weights. The real ones are 470 GB.
     _download(FLAGSHIP, [files for files in MODEL_FILES if files != "*.safetensors"])
     if triton_in_container():
-        pull_vllm_image()
+        pull_image(IMAGE)
 
 
 def _download(model: str, files: Sequence[str] = MODEL_FILES) -> None:

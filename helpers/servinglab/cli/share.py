@@ -37,9 +37,9 @@ def main(arguments: argparse.Namespace) -> int:
     with start_vllm(command, name="class server") as server, suppress(KeyboardInterrupt):
         print(_("Learners set these two variables before they start the workbook:"))
         print(f"CLASS_SERVER_URL={server.url}\nCLASS_SERVER_KEY={key}", flush=True)
-        while server._own().running:
+        while server.process.running:
             time.sleep(0.5)
         raise ServerError(
-            _("The class server has ended. Its log is {log}", log=server._own().log_path)
+            _("The class server has ended. Its log is {log}", log=server.process.log_path)
         )
     return 0

@@ -11,8 +11,8 @@ class Project:
     needs_torch: bool = False
 
 
-_RAY = ("servers/ray_node.py", "servers/ray_loopback.py")
-_TRITON = ("apps/triton_backend.py", "servers/triton_private.py")
+_RAY = ("servers/patches/ray_node.py", "servers/patches/ray_loopback.py")
+_TRITON = ("apps/triton_backend.py", "servers/triton/triton_private.py")
 _WEB = (
     *("altair", "argon2-cffi", "fastapi", "httpx", "openai", "pillow", "pillow-heif"),
     *("prometheus-client", "pydantic-settings", "python-multipart", "streamlit", "tokenizers"),

@@ -8,8 +8,8 @@ import yaml
 from servinglab.machine.cuda import USUAL_SHARE
 from servinglab.machine.hardware import total_memory
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_vllm import vllm_replica
-from servinglab.servers.vllm_settings import ServeCommand, variables
+from servinglab.servers.ray import vllm_replica
+from servinglab.servers.vllm.settings import ServeCommand, variables
 
 WIDE_MODEL = [784, 4096, 4096, 4096, 10]  # chapter 13's
 MOST_ONGOING = 256  # what vLLM runs at once on most cards

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 
 GIB = 2**30
@@ -37,9 +38,9 @@ def compute_threads() -> int:
     return min(cores(), max(2, len(physical)))
 
 
-def thread_limit() -> int | None:
+def thread_limit(variables: Mapping[str, str] = os.environ) -> int | None:
     """The user's OMP_NUM_THREADS, if it is a count."""
-    given = os.environ.get("OMP_NUM_THREADS", "").strip()
+    given = variables.get("OMP_NUM_THREADS", "").strip()
     return (int(given) or None) if given.isdecimal() else None
 
 

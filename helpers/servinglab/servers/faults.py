@@ -13,15 +13,19 @@ from servinglab.load.openai_target import checked_url
 from servinglab.load.workload import MOST_REQUESTS, require_count
 from servinglab.paths import PACKAGE
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised, stop_named
+from servinglab.servers.launch import Command, Env, checked_env, launch
+from servinglab.servers.supervisor import Supervised
+
+__all__ = ["FaultProxy", "start_fault_proxy"]
+
+_KEY_VARIABLE = "FAULT_PROXY_KEY"
 
 
 class FaultProxy(Server):
-    """A running proxy, as `start_fault_proxy` returns it."""
+    """A running proxy, as `start_fault_proxy` returns it. Give its `url` to the client."""
 
-    def __repr__(self) -> str:
-        return f"<FaultProxy at {self.url}>"
+    def __init__(self, process: Supervised) -> None:
+        super().__init__(process, {"Authorization": f"Bearer {process.env[_KEY_VARIABLE]}"})
 
     def inject(
         self,
@@ -37,9 +41,10 @@ class FaultProxy(Server):
     ) -> None:
         """Spoil the next `times` calls, or with None every call, for one `model` or for any.
 
-        A call waits `delay` seconds. Then it gets `status`, or it is passed on, and its reply is
-        cut after `cut_after` events. Faults are used up in the order that they were given.
-        With `together`, calls that arrive during another's delay go on with it, as after a stall.
+        A call waits `delay` seconds. Then it gets the error `status`, with `message` and any
+        `retry_after` header. With no `status` it is passed on, and its reply is cut after
+        `cut_after` events. With `together`, calls that arrive during another's delay go on with
+        it, as after a stall. Faults are used up in the order that they were given.
         """
         if status is not None and status not in range(400, 600):
             raise BadInputError(_("`status` must be an error code, from 400 to 599."))
@@ -50,28 +55,34 @@ class FaultProxy(Server):
         fault = {"status": status, "message": message, "delay": delay, "cut_after": cut_after}
         fault["together"] = together
         header = None if retry_after is None else " ".join(str(retry_after).split())
-        self._fetch("/_faults", fault | {"retry_after": header, "model": model, "times": times})
+        self.fetch("/_faults", fault | {"retry_after": header, "model": model, "times": times})
 
     def reset(self) -> None:
-        """Forget the faults and the calls."""
-        self._fetch("/_reset", {})
+        """Forget the faults that are left, and the record of calls."""
+        self.fetch("/_reset", {})
 
     def calls(self) -> pd.DataFrame:
-        """The calls since `reset`: when each came, its model, the calls then open, its outcome."""
+        """Return a row for each call since `reset`: `seconds`, `model`, `in_flight`, `outcome`."""
         columns = ["seconds", "model", "in_flight", "outcome"]
-        calls = pd.DataFrame(json.loads(self._fetch("/_calls")), columns=columns)
+        calls = pd.DataFrame(json.loads(self.fetch("/_calls")), columns=columns)
         return calls.assign(seconds=calls["seconds"] - calls["seconds"].min())
 
+    def _is_ready(self) -> bool:
+        return self.answers("/_calls")
 
-def start_fault_proxy(upstream_url: str, *, name: str = "fault proxy") -> FaultProxy:
-    """Start a proxy in front of an OpenAI-compatible server. It has no faults until `inject`."""
-    upstream = checked_url(upstream_url)
-    stop_named(name)
-    port = Port(server=name)
-    command = [sys.executable, "-P", str(PACKAGE / "apps/fault_proxy.py"), str(port.number)]
-    key = secrets.token_urlsafe()
-    process = Supervised(name, [*command, upstream], env={"FAULT_PROXY_KEY": key}, ports=[port])
-    headers = {"Authorization": f"Bearer {key}"}
-    proxy = FaultProxy(f"http://{LOOPBACK}:{port.number}", process, headers)
-    process.wait_until(lambda: proxy._answers("/_calls"), timeout=120)
-    return proxy
+
+def start_fault_proxy(
+    upstream_url: str, *, env: Env = None, name: str = "fault proxy"
+) -> FaultProxy:
+    """Start a proxy in front of the OpenAI-compatible server at `upstream_url`.
+
+    `env` adds variables, and a proxy of the same `name` is replaced. Returns a `FaultProxy`,
+    which passes every call on until its `inject` is called.
+    """
+    upstream, env = checked_url(upstream_url), checked_env(env, [_KEY_VARIABLE])
+
+    def command(port: int) -> Command:
+        words = [sys.executable, "-P", str(PACKAGE / "apps/fault_proxy.py"), str(port), upstream]
+        return Command(words, {_KEY_VARIABLE: secrets.token_urlsafe()})
+
+    return launch(name, command, FaultProxy, env=env, quiet=True, timeout=120)

@@ -23,6 +23,12 @@ class Flags:
                 found = word.partition("=")[2] if "=" in word else following
         return found
 
+    def require_start(self, *start: str, then: str) -> None:
+        """Refuse a command that lacks these first words, or the argument called `then`."""
+        if self.words[: len(start)] != list(start) or len(self.words) == len(start):
+            usage = " ".join([*start, then])
+            raise BadInputError(_("The command must begin with `{start}`.", start=usage))
+
     def wanted_port(self, flag: str = "--port") -> int | None:
         port = self.value(flag)
         return None if port is None else port_number(port)

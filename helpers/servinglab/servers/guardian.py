@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from servinglab.servers import listeners, registry
-from servinglab.servers.processes import OwnDescendants, descendants, end, identify
+from servinglab.servers.processes import OwnDescendants, descendants, end, this_process
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
@@ -32,8 +32,7 @@ def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command:
     # Orphans now become our children, so a new session or a double fork hides nothing.
     _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     _keep_priority()
-    itself = identify(os.getpid())
-    assert itself is not None
+    itself = this_process()
     short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR
     scratch = tempfile.mkdtemp(prefix="servinglab-", dir=None if short else "/tmp")
     workspace = os.environ.get(registry.WORKSPACE_VARIABLE, "")

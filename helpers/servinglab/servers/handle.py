@@ -14,21 +14,21 @@ from servinglab.i18n import _
 from servinglab.load.openai_target import is_loopback
 from servinglab.sampling import Recording
 from servinglab.servers import metrics
+from servinglab.servers.ports import listens
 from servinglab.servers.processes import memory_bytes
 from servinglab.servers.supervisor import Supervised
 
 
-class Server:
-    def __init__(
-        self, url: str, process: Supervised | None, headers: Mapping[str, str] | None = None
-    ) -> None:
-        self.url = url
-        self._metrics_url = url
+class Handle:
+    """Anything that `launch` starts. `with` stops it at the end of the block.
+
+    A subclass tells `launch` about its server by overriding the three methods at the end.
+    """
+
+    def __init__(self, process: Supervised | None) -> None:
+        self.started_here = process is not None  # False for a server that was given by URL
+        self.startup_seconds = 0.0
         self._process = process
-        self._headers = headers or {}
-        # Built once: it loads the certificate store, and `watch` fetches many times a second.
-        proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
-        self._opener = urllib.request.build_opener(proxies)
 
     def __enter__(self) -> Self:
         return self
@@ -36,47 +36,94 @@ class Server:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    @property
+    def process(self) -> Supervised:
+        """The supervised process. A server that was given by URL has none, and raises."""
+        if self._process is None:
+            raise ServerError(_("Only a server that this notebook started can be inspected."))
+        return self._process
+
+    def require_running(self) -> None:
+        """Raise `ServerError`, which names the cell to run again, if the server has ended."""
+        if self._process and not self._process.running:
+            raise self._process.not_running()
+
     def stop(self) -> None:
         """End the server and its children. A server that was given by URL is left running."""
         if self._process:
             self._process.stop()
 
+    def _is_ready(self) -> bool:
+        """Asked again and again during the start. By default, the first port must be open."""
+        return listens(self.process.ports[0])
+
+    def _finish_start(self) -> None:
+        """Runs once the server is ready. If it raises, the server is stopped."""
+
+    def _ready_text(self) -> str:
+        """What the start cell shows above the command."""
+        return _("Ready at {url}", url=self.process.address)
+
+
+class Server(Handle):
+    """A running HTTP server. Its `url` is on its first port, unless it was given by `url`."""
+
+    def __init__(
+        self, process: Supervised | None, headers: Mapping[str, str] | None = None, *, url: str = ""
+    ) -> None:
+        super().__init__(process)
+        self.url = url or f"http://{self.process.address}"
+        self.metrics_url = f"{self.url}/metrics"
+        self._headers = headers or {}
+        # Built once: it loads the certificate store, and `watch` fetches many times a second.
+        proxies = urllib.request.ProxyHandler({} if is_loopback(self.url) else None)
+        self._opener = urllib.request.build_opener(proxies)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} at {self.url}>"
+
     def kill(self) -> None:
-        """End it with no warning, as a power cut would. Requests in flight are lost."""
-        self._own().kill()
+        """End the server with no warning, as a power cut would. Requests in flight are lost."""
+        self.process.kill()
         self.stop()
 
     def log(self, pattern: str = "") -> str:
-        """The log's lines that match a regular expression, without their prefixes."""
-        return "\n".join(line for line in readable(self._own().log()) if re.search(pattern, line))
+        """Return the log's lines that match the regular expression `pattern`, without prefixes."""
+        return "\n".join(line for line in readable(self.process.log()) if re.search(pattern, line))
 
     def memory_bytes(self) -> int:
-        """The RAM that the server's processes hold. GPU memory is not included."""
-        return memory_bytes(self._own().processes())
+        """Return the RAM that the server's processes hold. GPU memory is not included."""
+        return memory_bytes(self.process.processes())
 
     def metrics(self) -> dict[str, float]:
-        """/metrics as it is now, by the server's own names. Counts are summed over labels."""
-        return metrics.totals(self._fetch("/metrics", root=self._metrics_url))
+        """Return the server's metrics now, by its own names. Counts are summed over labels."""
+        return metrics.totals(self._request(self.metrics_url))
 
     def watch(self, interval: float = 0.2) -> Recording:
-        """Record `metrics()` during a `with` block."""
+        """Record `metrics()` every `interval` seconds during a `with` block.
+
+        The recording has `frame`, `peak(name)` and `increase(name)`.
+        """
         return Recording(self.metrics, interval)
 
-    def _answers(self, path: str, *, root: str = "") -> bool:
+    def fetch(self, route: str, body: object = None, *, timeout: float = 15) -> str:
+        """GET a `route` such as `/health`, or POST `body` to it as JSON, with the server's key.
+
+        Returns the reply's text. An error status, or silence for `timeout` seconds, raises
+        `ServerError`.
+        """
+        return self._request(f"{self.url}/{route.removeprefix('/')}", body, timeout)
+
+    def answers(self, route: str) -> bool:
+        """Return whether a GET of `route` succeeds."""
         try:
-            self._fetch(path, root=root)
+            self.fetch(route)
         except ServerError:
             return False
         return True
 
-    def _own(self) -> Supervised:
-        if self._process is None:
-            raise ServerError(_("Only a server that this notebook started can be inspected."))
-        return self._process
-
-    def _require_running(self) -> None:
-        if self._process and not self._process.running:
-            raise self._process.not_running()
+    def _ready_text(self) -> str:
+        return _("Ready at {url}", url=self.url)
 
     def _refusal(self, status: int, body: str) -> str:
         """What an HTTP error means, if this kind of server can say."""
@@ -86,9 +133,8 @@ class Server:
             return ""
         return error if isinstance(error, str) else ""
 
-    def _fetch(self, path: str, body: object = None, *, root: str = "", timeout: float = 15) -> str:
-        self._require_running()
-        url = (root or self.url) + path
+    def _request(self, url: str, body: object = None, timeout: float = 15) -> str:
+        self.require_running()
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
         for name, value in self._headers.items():

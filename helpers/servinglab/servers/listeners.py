@@ -19,7 +19,7 @@ _LISTEN = "0A"
 
 
 def exposed(processes: Iterable[Process]) -> set[str]:
-    """Their TCP addresses that are not loopback.
+    """The TCP addresses outside loopback at which these processes listen.
 
     A container has a network of its own, so what listens inside one is not seen.
     """
@@ -53,7 +53,10 @@ class Watch:
         self._seen: set[str] = set()
 
     def still_exposed(self, processes: Iterable[Process]) -> set[str]:
-        """Those seen twice. An owner that is waiting sees them first, and leaves in good order."""
+        """The outside addresses that two checks in a row have found.
+
+        An owner that is waiting finds them in between, and can disconnect before the server ends.
+        """
         if time.monotonic() < self._due:
             return set()
         self._due = time.monotonic() + WATCH_SECONDS
@@ -62,7 +65,7 @@ class Watch:
 
 
 def _outside_loopback() -> Iterator[tuple[str, str]]:
-    """Each such socket of this machine: its name among a process's files, and its address."""
+    """Each socket that listens outside loopback: its link in /proc/PID/fd, and its address."""
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), open(f"/proc/net/{table}") as lines:
             rows = (line.split() for line in islice(lines, 1, None))

@@ -36,6 +36,12 @@ def identify(pid: int) -> Process | None:
     return Process(pid, int(fields[19]))
 
 
+def this_process() -> Process:
+    itself = identify(os.getpid())
+    assert itself is not None
+    return itself
+
+
 def descendants(ancestors: Iterable[Process]) -> set[Process]:
     pids = _below([process.pid for process in ancestors if process.alive()], _children(_pids()))
     return set(filter(None, map(identify, pids)))

@@ -7,7 +7,8 @@ import secrets
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -17,13 +18,16 @@ import pandas as pd
 import psutil
 
 from servinglab.diagnose import startup
-from servinglab.display import Output, Progress, card, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.servers.flags import Flags
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised, split_command, stop_named
+from servinglab.servers.launch import Command, Env, launch
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.supervisor import Supervised, split_command
+from servinglab.servers.waiting import wait
+
+__all__ = ["Prometheus", "start_prometheus"]
 
 LONGEST_QUERY = 10_000
 USER = "learner"
@@ -32,18 +36,19 @@ _RELOADED = "Completed loading of configuration file"
 
 
 class Prometheus(Server):
-    """A running server, as `start_prometheus` returns it. Times are Unix seconds."""
+    """A running Prometheus, as `start_prometheus` returns it. Times are Unix seconds.
 
-    def __init__(self, url: str, process: Supervised) -> None:
+    `user` and `password` log a browser in at `url`.
+    """
+
+    def __init__(self, process: Supervised, *, has_our_login: bool) -> None:
         self.user, self.password = USER, _PASSWORD
+        self._has_our_login = has_our_login
         login = base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
-        super().__init__(url, process, {"Authorization": f"Basic {login}"})
-
-    def __repr__(self) -> str:
-        return f"<Prometheus at {self.url}>"
+        super().__init__(process, {"Authorization": f"Basic {login}"})
 
     def query(self, promql: str, *, at: float | None = None) -> "pd.Series[float]":
-        """One value for each series, now or `at` a time. The index holds the series' labels."""
+        """Evaluate `promql` now, or `at` a time. Returns a value for each series, by its labels."""
         data = self._ask("query", promql, time=time.time() if at is None else at)
         if data["resultType"] == "scalar":
             return pd.Series({"{}": float(data["result"][1])})
@@ -55,7 +60,10 @@ class Prometheus(Server):
     def query_range(
         self, promql: str, start: float, end: float | None = None, *, step: float = 1
     ) -> pd.DataFrame:
-        """A column for each series, and a row for each step, in seconds since `start`."""
+        """Evaluate `promql` every `step` seconds, from `start` until `end` or now.
+
+        Returns a column for each series, indexed by the seconds since `start`.
+        """
         end = time.time() if end is None else end
         data = self._ask("query_range", promql, start=start, end=end, step=step)
         columns = {
@@ -66,26 +74,26 @@ class Prometheus(Server):
         return pd.DataFrame(columns, index=pd.Index(steps, name="seconds"), dtype=float)
 
     def wait_for(self, promql: str, *, timeout: float = 120) -> None:
-        """Wait until the query returns any series."""
-        self._wait(lambda: not self.query(promql).empty, promql, timeout)
+        """Wait until `promql` returns any series. After `timeout` seconds, raise `ServerError`."""
+        wait(promql, lambda: not self.query(promql).empty, timeout, status=lambda: "")
 
     def targets(self) -> pd.DataFrame:
-        """Each target's `health` and `lastError`, by job."""
-        active = json.loads(self._fetch("/api/v1/targets"))["data"]["activeTargets"]
+        """Return each target's `scrapeUrl`, `health` and `lastError`, indexed by job."""
+        active = json.loads(self.fetch("/api/v1/targets"))["data"]["activeTargets"]
         columns = ["job", "scrapeUrl", "health", "lastError"]
         table = pd.DataFrame([row | row["labels"] for row in active], columns=columns)
         return table.set_index("job").sort_index()
 
     def reload(self) -> None:
         """Read the config and the rules again. After a mistake, the old ones stay in force."""
-        process = self._own()
-        self._fetch("/-/ready")
+        process = self.process
+        self.fetch("/-/ready")
         logged = len(process.log())
         for each in process.processes():
             if psutil.Process(each.pid).name() == "prometheus":
                 each.send(signal.SIGHUP)
         ended = re.compile(f"{_RELOADED}|Error reloading config.*\n")
-        self._wait(lambda: bool(ended.search(process.log()[logged:])), "reload", 60)
+        wait("reload", lambda: bool(ended.search(process.log()[logged:])), 60, status=lambda: "")
         if _RELOADED not in (log := process.log()[logged:]):
             cause = _why(log, 1)
             raise ServerError(f"{_('Prometheus kept its old config.')}\n{cause}", cause=cause)
@@ -95,28 +103,29 @@ class Prometheus(Server):
             raise BadInputError(
                 _("A query is text, of 1 to {most} characters.", most=LONGEST_QUERY)
             )
-        page = self._fetch(f"/api/v1/{route}?{urlencode({'query': promql, **options})}")
+        page = self.fetch(f"/api/v1/{route}?{urlencode({'query': promql, **options})}")
         return json.loads(page)["data"]
 
-    def _wait(self, done: Callable[[], bool], what: str, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        with Progress() as progress:
-            while not done():
-                if time.monotonic() > deadline:
-                    raise ServerError(
-                        _("Gave up on {name} after {seconds:g} s.", name=what, seconds=timeout)
-                    )
-                time.sleep(0.2)
-                progress.update(what)
+    def _is_ready(self) -> bool:
+        return self.answers("/-/ready")
+
+    def _ready_text(self) -> str:
+        text = super()._ready_text()
+        if self._has_our_login:
+            text += "\n" + _(
+                "In a browser, log in as `{user}` with this handle's `password`.", user=USER
+            )
+        return text
 
 
 def start_prometheus(
-    command: str | Sequence[str], *, name: str = "Prometheus", quiet: bool = False
+    command: str | Sequence[str], *, env: Env = None, name: str = "Prometheus", quiet: bool = False
 ) -> Prometheus:
-    """Run a `prometheus --config.file FILE` command, and wait until it answers.
+    """Run a `prometheus --config.file FILE` command, and return a `Prometheus` once it answers.
 
     It listens on loopback, and wants a random password unless you give a `--web.config.file`.
-    Without `--storage.tsdb.path`, its data is deleted when it ends.
+    Without `--storage.tsdb.path`, its data is deleted when it ends. `env` adds variables. A
+    server of the same `name` is replaced, and `quiet` shows nothing.
     """
     given = Flags(split_command(command))
     if given.words[0] != "prometheus" or not (config := given.value("--config.file")):
@@ -125,26 +134,17 @@ def start_prometheus(
     if not Path(config).is_file():
         raise BadInputError(_("There is no file {file}.", file=config))
     given.require_loopback("--web.listen-address")
-    stop_named(name)
-    port = Port(server=name)
-    shown = [*given.words, "--web.listen-address", f"{LOOPBACK}:{port.number}"]
-    scratch = tempfile.mkdtemp(prefix="servinglab-prometheus-")
-    ours = {"--storage.tsdb.path": f"{scratch}/data", "--web.config.file": _web_config(scratch)}
-    added = [f"{flag}={value}" for flag, value in ours.items() if not given.has(flag)]
-    process = Supervised(
-        name,
-        [*shown, *added],
-        ports=[port],
-        shown_as=shown,
-        cleanup=["rm", "-rf", scratch],
-        explain=_why,
-    )
-    server = Prometheus(f"http://{LOOPBACK}:{port.number}", process)
-    process.wait_until(lambda: server._answers("/-/ready"), timeout=120)
-    if not quiet:
-        login = not given.has("--web.config.file")
-        show(lambda: _ready_card(server.url, process.command, login=login))
-    return server
+
+    def completed(port: int) -> Command:
+        shown = [*given.words, "--web.listen-address", f"{LOOPBACK}:{port}"]
+        scratch = tempfile.mkdtemp(prefix="servinglab-prometheus-")
+        ours = {"--storage.tsdb.path": f"{scratch}/data", "--web.config.file": _web_config(scratch)}
+        added = [f"{flag}={value}" for flag, value in ours.items() if not given.has(flag)]
+        cleanup = ["rm", "-rf", scratch]
+        return Command([*shown, *added], shown_as=shown, cleanup=cleanup, explain=_why)
+
+    handle = partial(Prometheus, has_our_login=not given.has("--web.config.file"))
+    return launch(name, completed, handle, env=env, quiet=quiet, timeout=120)
 
 
 def _web_config(folder: str) -> str:
@@ -153,15 +153,6 @@ def _web_config(folder: str) -> str:
     path = Path(folder, "web.yml")
     path.write_text(json.dumps({"basic_auth_users": {USER: hashed}}))
     return str(path)
-
-
-def _ready_card(url: str, command: str, *, login: bool) -> Output:
-    text = _("Ready at {url}", url=url)
-    if login:
-        text += "\n" + _(
-            "In a browser, log in as `{user}` with this handle's `password`.", user=USER
-        )
-    return card(text, tone="good", code=command)
 
 
 def _name(labels: Mapping[str, str]) -> str:

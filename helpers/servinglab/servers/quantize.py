@@ -11,11 +11,14 @@ from servinglab.machine import hardware
 from servinglab.machine.models import is_downloaded
 from servinglab.servers.supervisor import Supervised, split_command
 
+__all__ = ["run_quantize_script"]
+
 
 def run_quantize_script(command: str | Sequence[str], *, timeout: float = 1800) -> str:
     """Run `SCRIPT MODEL ...` with the Python that has llmcompressor, and return what it printed.
 
-    That Python is installed on first use, and computes on the CPU.
+    `command` begins with the script's path. That Python is installed on first use, and computes
+    on the CPU. A failure, or running for more than `timeout` seconds, raises `ServerError`.
     """
     words = split_command(command)
     if not Path(words[0]).is_file():

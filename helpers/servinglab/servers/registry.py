@@ -5,11 +5,11 @@ import os
 import shutil
 import subprocess
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from servinglab.paths import home, write_whole
-from servinglab.servers.processes import Process, descendants, end, identify
+from servinglab.servers.processes import Process, descendants, end, this_process
 
 GRACE_SECONDS = 3.0
 WORKSPACE_VARIABLE = "SERVINGLAB_WORKSPACE"  # set for all that runs under one JupyterLab
@@ -20,8 +20,8 @@ class Record:
     name: str
     scratch: str  # the server's own temporary folder
     processes: list[Process]
-    cleanup: list[str] = field(default_factory=list)  # removes what outlives the processes
-    workspace: str = ""
+    cleanup: list[str]  # removes what outlives the processes
+    workspace: str  # the folder that its JupyterLab serves, or empty
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps(asdict(self)))
@@ -47,8 +47,7 @@ def read(path: Path) -> Record | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         saved = json.loads(path.read_bytes())
         processes = [Process(*process) for process in saved["processes"]]
-        optional = saved.get("cleanup", []), saved.get("workspace", "")
-        return Record(saved["name"], saved["scratch"], processes, *optional)
+        return Record(**saved | {"processes": processes})
     return None
 
 
@@ -78,11 +77,10 @@ def stop_all(workspace: str | None = None) -> list[Record]:
 
 def open_workspace(workspace: str) -> None:
     """Note that this process serves a workspace. `stop` never ends it."""
-    itself = list(filter(None, [identify(os.getpid())]))
-    Record("JupyterLab", "", itself, workspace=workspace).save(folder() / f"{os.getpid()}.lab")
+    Record("JupyterLab", "", [this_process()], [], workspace).save(folder() / f"{os.getpid()}.lab")
 
 
 def workspaces() -> list[str]:
-    """Those that are open in JupyterLab, or still have servers."""
+    """The workspaces that are open in JupyterLab, or still have servers."""
     records = filter(None, map(read, folder().glob("*")))
     return sorted({record.workspace for record in records if record.workspace and record.living()})

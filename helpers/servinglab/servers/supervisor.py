@@ -17,14 +17,15 @@ from pathlib import Path
 
 from servinglab.diagnose import startup
 from servinglab.diagnose.startup import readable
-from servinglab.display import Progress, kernel_shell
+from servinglab.display import kernel_shell
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, home
 from servinglab.recovery.guide import guide_of
 from servinglab.servers import listeners, registry
-from servinglab.servers.ports import Port
+from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.processes import Process, descendants, identify
+from servinglab.servers.waiting import wait
 
 LONGEST_COMMAND = 100_000
 LOG_TAIL_BYTES = 200_000
@@ -36,8 +37,10 @@ _owned: dict[str, "Supervised"] = {}
 class Supervised:
     """A command and all its children. Starting another with the same name replaces it.
 
-    `cleanup` is a command that runs once they have ended, however they end. `explain` turns a log
-    and an exit code into a cause. `before_stop`, if it is set, is called at the start of `stop`.
+    `env` is added to this process's own variables. `ports` are released when it ends. `shown_as`
+    is the command that cards and errors show, if that differs. `cleanup` is a command that runs
+    once the processes have ended, however they end. `explain` turns a log and an exit code into a
+    cause. `before_stop`, if it is set, is called at the start of `stop`.
     """
 
     def __init__(
@@ -57,7 +60,9 @@ class Supervised:
         self.name = name
         self.command = masked(shown_as or command)
         self.before_stop: Callable[[], None] | None = None
-        self._ports = ports
+        self.env = dict(env or {})
+        self.ports = [port.number for port in ports]
+        self._claims = ports
         self._explain = explain
         stem = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{uuid.uuid4().hex[:8]}"
         self._record = registry.folder() / f"{stem}.json"
@@ -70,45 +75,55 @@ class Supervised:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=log,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", "PATH": _path(), **(env or {})},
+                env={**os.environ, "PYTHONUNBUFFERED": "1", "PATH": _path(), **self.env},
                 start_new_session=True,  # Jupyter signals the kernel's whole process group.
                 umask=0o077 if ports else -1,  # What a server writes is not for other users.
             )
         _owned[name] = self
-        shell, numbers = kernel_shell(), [port.number for port in ports]
-        self._start = shell and guide_of(shell).note_start(name, numbers, lambda: self.running)
+        shell = kernel_shell()
+        self._start = shell and guide_of(shell).note_start(name, self.ports, lambda: self.running)
 
     @property
     def running(self) -> bool:
+        """Whether the command is still running."""
         return self._guardian.poll() is None
 
+    @property
+    def address(self) -> str:
+        """The `HOST:PORT` of its first port."""
+        return f"{LOOPBACK}:{self.ports[0]}"
+
     def processes(self) -> set[Process]:
+        """The command's process and all its descendants, as they are now."""
         guardian = identify(self._guardian.pid) if self.running else None
         return descendants([guardian] if guardian else [])
 
     def log(self) -> str:
+        """All that the command has logged, unchanged."""
         return self.log_path.read_text(errors="replace")
 
     def wait_until(self, ready: Callable[[], bool], *, timeout: float) -> None:
         """Wait with progress. If the process dies, or the wait is interrupted, nothing is left."""
-        began = time.monotonic()
+
+        def is_ready() -> bool:
+            ended = not self.running  # Read first, as ending can be what `ready` waits for.
+            done = ready()
+            if ended and not done:
+                raise self.failure()
+            return done
+
+        def last_line() -> str:
+            return "".join(readable(self._log_tail(2000))[-1:])[:90]
+
         try:
-            with Progress() as progress:
-                while not ready():
-                    waited = time.monotonic() - began
-                    if not self.running and not ready():
-                        raise self.failure()
-                    if waited > timeout:
-                        raise self._timed_out(timeout)
-                    latest = readable(self._log_tail(2000))[-1:]
-                    progress.update(f"{self.name}, {waited:.0f} s  {''.join(latest)[:90]}")
-                    time.sleep(0.1)
+            wait(self.name, is_ready, timeout, status=last_line, error=self._late, interval=0.1)
             listeners.require_loopback(self.name, self.processes())
         except BaseException:
             self.stop()
             raise
 
     def wait_for_success(self, *, timeout: float) -> None:
+        """Wait until the command exits with code 0. Any other code raises `ServerError`."""
         self.wait_until(lambda: self._guardian.poll() == 0, timeout=timeout)
         self.stop()
 
@@ -152,13 +167,12 @@ class Supervised:
         registry.stop(self._record)  # Finds work only if the guardian was killed or is stuck.
         self._guardian.kill()
         self._guardian.wait()
-        for port in self._ports:
-            port.release()
+        for claim in self._claims:
+            claim.release()
         if _owned.get(self.name) is self:
             del _owned[self.name]
 
-    def _timed_out(self, timeout: float) -> ServerError:
-        headline = _("Gave up on {name} after {seconds:g} s.", name=self.name, seconds=timeout)
+    def _late(self, headline: str) -> ServerError:
         return self._error(headline, "\n".join(readable(self._log_tail(4000))[-5:]))
 
     def _error(self, headline: str, cause: str) -> ServerError:
@@ -173,6 +187,7 @@ class Supervised:
 
 
 def stop_named(name: str) -> None:
+    """End what this process started under `name`, if anything."""
     if name in _owned:
         _owned[name].stop()
 

@@ -2,102 +2,76 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from servinglab.display import card, show
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE
 from servinglab.servers.flags import Flags
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port, listens
-from servinglab.servers.supervisor import Supervised, split_command, stop_named
+from servinglab.servers.launch import Command, Env, launch
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.supervisor import split_command
+
+__all__ = ["start_streamlit", "start_uvicorn"]
 
 PAGE_FOLDER = PACKAGE / "apps/three_tier/page"
-START_SECONDS = 300
 
 
 class WebServer(Server):
     """A running server, as `start_uvicorn` and `start_streamlit` return it."""
 
-    def __repr__(self) -> str:
-        return f"<WebServer at {self.url}>"
-
 
 def start_uvicorn(
-    command: str | Sequence[str],
-    *,
-    env: Mapping[str, object] | None = None,
-    name: str = "Uvicorn",
-    quiet: bool = False,
+    command: str | Sequence[str], *, env: Env = None, name: str = "Uvicorn", quiet: bool = False
 ) -> WebServer:
-    """Run a `uvicorn` command with these extra variables, and wait until it listens.
+    """Run a `uvicorn MODULE:APP` command, and wait until it listens.
 
-    The loopback address and a free port are added. A server of the same `name` is stopped first.
+    The loopback address and a free port are added to `command`, and `env` adds variables. A
+    server of the same `name` is replaced, and `quiet` shows nothing. Returns a handle with `url`,
+    `log()` and `stop()`.
     """
-    return launch_uvicorn(command, env, name, quiet=quiet)
-
-
-def launch_uvicorn(
-    command: str | Sequence[str],
-    env: Mapping[str, object] | None,
-    name: str,
-    *,
-    quiet: bool,
-    cleanup: Sequence[str] = (),
-) -> WebServer:
     given = Flags(split_command(command))
-    if given.words[0] != "uvicorn" or len(given.words) < 2:
-        raise BadInputError(_("The command must begin with `{start}`.", start="uvicorn MODULE:APP"))
+    given.require_start("uvicorn", then="MODULE:APP")
     given.require_loopback("--host", "--uds", "--fd")
-    program = [sys.executable, "-P", "-m", "uvicorn"]
-    return _start(name, program, given, ("--host", "--port"), env, quiet, cleanup)
+    ports = {"--port": given.wanted_port()}
+    return launch(name, uvicorn_command(given.words), WebServer, ports=ports, env=env, quiet=quiet)
 
 
 def start_streamlit(
-    command: str | Sequence[str],
-    *,
-    env: Mapping[str, object] | None = None,
-    name: str = "Streamlit",
-    quiet: bool = False,
+    command: str | Sequence[str], *, env: Env = None, name: str = "Streamlit", quiet: bool = False
 ) -> WebServer:
-    """Run a `streamlit run` command, as `start_uvicorn` does. Nothing is reported or looked up."""
+    """Run a `streamlit run FILE` command, and wait until it listens.
+
+    The arguments and the result are those of `start_uvicorn`. Streamlit sends no usage
+    statistics, and does not look up this machine's outside address.
+    """
     given = Flags(split_command(command))
-    if given.words[:2] != ["streamlit", "run"] or len(given.words) < 3:
-        raise BadInputError(_("The command must begin with `{start}`.", start="streamlit run FILE"))
+    given.require_start("streamlit", "run", then="FILE")
     if not Path(given.words[2]).is_file():  # Streamlit would download a URL, and run that.
         raise BadInputError(_("There is no file {file}.", file=given.words[2]))
     given.require_loopback("--server.address")
-    program = [sys.executable, "-P", str(PAGE_FOLDER / "run.py")]
-    return _start(name, program, given, ("--server.address", "--server.port"), env, quiet)
+    ports = {"--server.port": given.wanted_port("--server.port")}
+    run = _on_loopback([str(PAGE_FOLDER / "run.py")], given.words, "--server.address", *ports)
+    return launch(name, run, WebServer, ports=ports, env=env, quiet=quiet)
 
 
-def _start(
-    name: str,
-    program: Sequence[str],
-    given: Flags,
-    listening: tuple[str, str],
-    env: Mapping[str, object] | None,
-    quiet: bool,
-    cleanup: Sequence[str] = (),
-) -> WebServer:
-    host_flag, port_flag = listening
-    wanted = given.wanted_port(port_flag)
-    stop_named(name)
-    port = Port(wanted, port_flag, server=name)
-    # What follows `--` belongs to the script.
-    end = given.words.index("--") if "--" in given.words else len(given.words)
-    ours = [host_flag, LOOPBACK, port_flag, str(port.number)]
-    words = [*given.words[:end], *ours, *given.words[end:]]
-    variables = {variable: str(value) for variable, value in (env or {}).items()}
+def uvicorn_command(words: list[str]) -> Callable[[int], Command]:
+    """What `launch` needs to run these words, which begin with `uvicorn`."""
+    return _on_loopback(["-m", "uvicorn"], words, "--host", "--port")
+
+
+def _on_loopback(
+    program: list[str], words: list[str], host_flag: str, port_flag: str
+) -> Callable[[int], Command]:
+    """Python runs `program` in place of the command's first word."""
+    end = words.index("--") if "--" in words else len(words)  # The rest belongs to the script.
     # A wheel such as onnxruntime's would load the system's older one, which then breaks sqlite3.
-    variables.setdefault("LD_PRELOAD", f"libstdc++.so.6 {os.environ.get('LD_PRELOAD', '')}".strip())
-    process = Supervised(
-        name, [*program, *words[1:]], env=variables, ports=[port], shown_as=words, cleanup=cleanup
-    )
-    process.wait_until(lambda: listens(port.number), timeout=START_SECONDS)
-    server = WebServer(f"http://{LOOPBACK}:{port.number}", process)
-    if not quiet:
-        show(lambda: card(_("Ready at {url}", url=server.url), tone="good", code=process.command))
-    return server
+    preload = {"LD_PRELOAD": f"libstdc++.so.6 {os.environ.get('LD_PRELOAD', '')}".strip()}
+
+    def command(port: int) -> Command:
+        shown = [*words[:end], host_flag, LOOPBACK, port_flag, str(port), *words[end:]]
+        return Command([sys.executable, "-P", *program, *shown[1:]], preload, shown_as=shown)
+
+    return command

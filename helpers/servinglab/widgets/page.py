@@ -31,7 +31,7 @@ def open_page(server: Server, *, login: tuple[str, str] | None = None, height: i
     parts.append(f'<iframe src="{address}" title="{html.escape(server.url)}" {frame}></iframe>')
     live = ipywidgets.HTML("".join(parts))
 
-    process = server._own()
+    process = server.process
     earlier = process.before_stop
 
     def close() -> None:

@@ -22,9 +22,10 @@ from servinglab.machine.hardware import GIB, available_memory
 from servinglab.paths import write_whole
 from servinglab.servers.flags import Flags
 from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.ray_command import StartCommand
-from servinglab.servers.ray_local import OWNER, LocalCluster
-from servinglab.servers.supervisor import Supervised, split_command, stop_named
+from servinglab.servers.ray.cluster import OWNER
+from servinglab.servers.ray.command import StartCommand
+from servinglab.servers.ray.local import LocalCluster, start_local_cluster
+from servinglab.servers.supervisor import Supervised, split_command
 
 NAME = "drill"
 HEAD = "ray start --head --num-cpus 2 --num-gpus 0"
@@ -88,7 +89,7 @@ def app_stays_small(config: str, *, requests: int) -> None:
         raise Unmet(lambda: _("This drill needs 3 GiB of free RAM. Stop other servers first."))
     cluster = _cluster()
     app = _imported(config)
-    from ray._private.utils import get_system_memory, get_used_memory
+    from servinglab.servers.patches.ray_internals import get_system_memory, get_used_memory
 
     limit = get_used_memory() + HEADROOM
     command = ["ray", "start", "--num-cpus=2", '--resources={"small": 1}']
@@ -111,13 +112,13 @@ def _worker(
     cluster: LocalCluster, command: list[str], address: str, variables: dict[str, str]
 ) -> Iterator[str]:
     prompt = {"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"}
-    node = cluster._join(StartCommand(command, head=False), address, prompt | variables, quiet=True)
+    port = int(address.rpartition(":")[2])
+    node = cluster.add_node_via(port, command, env=prompt | variables, quiet=True)
     try:
         yield node.name
     finally:
         # It signs off. A killed node would count as capacity until its heartbeats were missed.
-        node._process.before_stop = None
-        node._process.stop()
+        node.sign_off()
 
 
 async def _traffic(handle: Any, requests: int, measure: Callable[[], None]) -> None:
@@ -139,21 +140,22 @@ def _without_process_list(message: str) -> str:
 
 def _cluster() -> LocalCluster:
     def start() -> tuple[LocalCluster, Supervised]:
-        stop_named(OWNER)
-        cluster = LocalCluster(StartCommand(HEAD, head=True), quiet=True, variables=IMPATIENT_HEAD)
-        return cluster, cluster._owner
+        cluster = start_local_cluster(StartCommand(HEAD, head=True), IMPATIENT_HEAD, quiet=True)
+        return cluster, cluster.process
 
     return stage.shared(OWNER, start)
 
 
 def _imported(config: str) -> Any:
     """Not in `sys.modules`, so Serve pickles its classes whole, as it does a notebook's."""
+    from servinglab.servers.patches.ray_internals import ingress_of
+
     path = stage.folder() / "app.py"
     write_whole(path, config)
     module = types.ModuleType("drill_app")
     try:
         exec(compile(config, path, "exec"), vars(module))
-        ingress = module.app._bound_deployment
+        ingress = ingress_of(module.app)
         # Serve would give even a replica that never started 20 s to finish its requests.
         brief = ingress.options(graceful_shutdown_timeout_s=1, graceful_shutdown_wait_loop_s=0.1)
         return brief.bind(*ingress.init_args, **ingress.init_kwargs)
@@ -184,7 +186,7 @@ def _wait(cluster: LocalCluster) -> None:
     """Serve would wait for ever for resources. Its warning is the symptom, so we stop there."""
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline and not _fits(cluster):
-        if "to be scheduled" in (messages := cluster._messages(NAME)):
+        if "to be scheduled" in (messages := cluster.messages(NAME)):
             raise Failed(messages)
         time.sleep(0.2)
     try:
@@ -195,8 +197,8 @@ def _wait(cluster: LocalCluster) -> None:
 
 def _fits(cluster: LocalCluster) -> bool:
     """A replica that is merely slow to start gets the same warning."""
-    capacity = cluster._ray().cluster_resources()
-    deployments = cluster._details(NAME)["deployments"].values()
+    capacity = cluster.resources()
+    deployments = cluster.details(NAME)["deployments"].values()
     for option, resource in (("num_cpus", "CPU"), ("num_gpus", "GPU"), ("memory", "memory")):
         wanted = sum(
             (each["deployment_config"]["ray_actor_options"].get(option) or 0)

@@ -85,7 +85,7 @@ def crowd_is_answered(config: str) -> None:
 
 
 def _rows_scored(server: TritonServer) -> int:
-    return sum(size * count for size, count in server._batches(MODEL).items())
+    return sum(size * count for size, count in server.batch_counts(MODEL).items())
 
 
 def _server() -> TritonServer:
@@ -94,7 +94,7 @@ def _server() -> TritonServer:
         repository.mkdir(exist_ok=True)
         flags = ["--model-repository", str(repository), "--model-control-mode", "explicit"]
         server = start_triton(["tritonserver", *flags], name=NAME, quiet=True)
-        return server, server._own()
+        return server, server.process
 
     return stage.shared(NAME, start)
 
@@ -105,7 +105,7 @@ def _model_folder() -> Path:
 
 def _is_healthy(server: TritonServer) -> bool:
     written = _model_folder() / "config.pbtxt"
-    ready = server._answers(f"/v2/models/{MODEL}/ready")
+    ready = server.answers(f"/v2/models/{MODEL}/ready")
     return ready and written.is_file() and written.read_text() == CONFIG
 
 
@@ -119,7 +119,7 @@ def _emptied(config: str) -> TritonServer:
 
 
 def _load(server: TritonServer) -> None:
-    process = server._own()
+    process = server.process
     logged = len(process.log())
     try:
         server.load(MODEL)

@@ -14,7 +14,7 @@ from servinglab.machine import hardware
 from servinglab.machine.profiles import profile
 from servinglab.servers.supervisor import Supervised, split_command, stop_named
 from servinglab.servers.vllm import VllmServer, start_vllm
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.vllm.settings import ServeCommand
 
 NAME = "vLLM drill"  # One at a time, so that a drill never competes with another for memory.
 KEY = "team-7f3a"
@@ -50,7 +50,7 @@ def serves_beside_a_neighbour(config: str) -> None:
             requests = synthetic_requests(32, prompt_tokens=1500, max_tokens=32)
             answered = run_load(server, requests, concurrency=32)["ok"].all()
             if not answered:
-                raise Failed(server._own().log())
+                raise Failed(server.process.log())
             if "OutOfMemoryError" in neighbour.log():
                 raise Failed(neighbour.log().removesuffix("holding\n"))
         finally:
@@ -83,7 +83,7 @@ def client_is_answered(config: str, *, prompt_tokens: int = 1, output_tokens: in
 def _healthy() -> tuple[VllmServer, Supervised]:
     flags = f"--served-model-name assistant --max-model-len {CLIENT_LIMIT} --api-key {KEY}"
     server = start_vllm(["vllm", "serve", profile().model, *flags.split()], name=NAME, quiet=True)
-    return server, server._own()
+    return server, server.process
 
 
 def _started(config: str, cache_bytes: int = 0) -> VllmServer:

@@ -58,7 +58,7 @@ def page_gets_its_score(config: str, *, logged_in: bool) -> None:
     """The page's request must get through the browser, and a stranger's page must not."""
     origin = _helper("pages", PAGES).url
     api = _serve("api", config, {"PAGE_ORIGIN": origin})
-    stage.keep("api", api._own())  # for the learner's own browser.
+    stage.keep("api", api.process)  # for the learner's own browser.
     url = f"{api.url}/score"
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": "Bearer drill"} if logged_in else {}
@@ -94,7 +94,7 @@ def _helper(name: str, source: str) -> WebServer:
     def start() -> tuple[WebServer, Supervised]:
         (stage.folder() / "pages").mkdir(exist_ok=True)
         server = _serve(name, source, {})
-        return server, server._own()
+        return server, server.process
 
     return stage.shared(name, start)
 

@@ -2,53 +2,57 @@
 
 import json
 import re
-import time
 import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 
 from servinglab.diagnose import serve as diagnosis
-from servinglab.display import Progress
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.sampling import Recording
-from servinglab.servers.ray_driver import not_running
+from servinglab.servers.handle import Handle
+from servinglab.servers.launch import Env
+from servinglab.servers.ray.driver import not_running
 from servinglab.servers.supervisor import Supervised
+from servinglab.servers.waiting import wait
 
+OWNER = "Ray"  # The supervisor's name for a cluster. A process has one at a time.
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-class RayCluster(ABC):
+class RayCluster(Handle, ABC):
     """A cluster, as `start_ray` returns it. `with` stops it at the end of the block.
 
+    Serve answers at `url`, the head is at `address`, and the dashboard, if it runs, is at
+    `dashboard_url`. A method's `name` is an application's, and a `timeout` is in seconds.
     On a cluster that others use too, names and routes get a prefix, which `url` includes.
     """
 
-    def __init__(self, owner: Supervised, prefix: str = "") -> None:
+    def __init__(self, process: Supervised, prefix: str = "") -> None:
+        super().__init__(process)
         self.address = ""
         self.dashboard_url = ""
         self.host = ""
         self.port = 0
-        self._owner = owner
         self._prefix = prefix
 
     def __repr__(self) -> str:
         return f"<RayCluster at {self.address}>"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
-
     def stop(self) -> None:
         """End a local cluster. From an existing one, remove only this notebook's applications."""
-        self._owner.stop()
+        super().stop()
+
+    def require_running(self) -> None:
+        """Raise `ServerError` if the cluster has been stopped."""
+        if not self.process.running:
+            raise not_running()
 
     @property
     def url(self) -> str:
@@ -70,7 +74,11 @@ class RayCluster(ABC):
         wait: bool = True,
         timeout: float = 900,
     ) -> Any:
-        """`serve.run`, with progress and a time limit. Returns the application's handle."""
+        """Run `app`, the result of `.bind()`, under `route_prefix`, and return its Serve handle.
+
+        This is `serve.run` with progress. It replaces an application of the same `name`. Unless
+        `wait` is false, it waits as `wait_until_running` does.
+        """
         serve = self._serve()
         if not isinstance(app, serve.Application):
             raise BadInputError(_("Give an application, which is what `.bind()` returns."))
@@ -82,10 +90,15 @@ class RayCluster(ABC):
 
     @abstractmethod
     def deploy(self, config: str | Path, *, timeout: float = 900) -> None:
-        """`serve deploy` for a YAML file, and then wait until its applications run."""
+        """Deploy the YAML file `config` as `serve deploy` does, and wait until all of it runs."""
 
-    def add_node(self, command: str | Sequence[str] = "ray start", *, quiet: bool = False) -> Any:
-        """Join a worker to a local cluster, with a real `ray start`."""
+    def add_node(
+        self, command: str | Sequence[str] = "ray start", *, env: Env = None, quiet: bool = False
+    ) -> Any:
+        """Join a worker to a local cluster with a `ray start` command, and return its `Node`.
+
+        The worker has the head's variables, and those in `env`. `quiet` shows nothing.
+        """
         raise BadInputError(
             _('Nodes are added only to a local cluster. Pass `address=""` to `start_ray`.')
         )
@@ -95,9 +108,8 @@ class RayCluster(ABC):
         self._serve().delete(self._name(name))
 
     def nodes(self) -> pd.DataFrame:
-        """Every node that has joined, with its CPUs and GPUs, and the CPUs that are unreserved."""
-        ray = self._ray()
-        free = ray._private.state.available_resources_per_node()
+        """Return a row for each node that has joined: `alive`, `cpus`, `free_cpus` and `gpus`."""
+        free = self._internals().available_resources_per_node()
         rows = [
             {
                 "node": node["NodeName"],
@@ -106,16 +118,20 @@ class RayCluster(ABC):
                 "free_cpus": free.get(node["NodeID"], {}).get("CPU", 0.0),
                 "gpus": node["Resources"].get("GPU", 0.0),
             }
-            for node in ray.nodes()
+            for node in self._ray().nodes()
         ]
         return pd.DataFrame(rows).set_index("node").sort_index()
 
+    def resources(self) -> dict[str, float]:
+        """Return the living nodes' totals, by Ray's names, such as `CPU`, `GPU` and `memory`."""
+        return dict(self._ray().cluster_resources())
+
     def replicas(self, name: str = "default") -> pd.DataFrame:
-        """An application's replicas, with the state and the node of each."""
+        """Return a row for each replica of an application: `deployment`, `state` and `node`."""
         names = {node["NodeID"]: node["NodeName"] for node in self._ray().nodes()}
         rows = [
             (deployment, each["replica_id"], each["state"], names.get(each.get("node_id"), ""))
-            for deployment, details in self._details(name)["deployments"].items()
+            for deployment, details in self.details(name)["deployments"].items()
             for each in details["replicas"]
         ]
         table = pd.DataFrame(rows, columns=["deployment", "replica", "state", "node"])
@@ -123,13 +139,13 @@ class RayCluster(ABC):
         return table.sort_values(["deployment", "state", "node"], ignore_index=True)
 
     def settings(self, name: str = "default") -> dict[str, dict[str, Any]]:
-        """The settings that took effect, for each deployment of an application."""
-        deployments = self._details(name)["deployments"]
+        """Return the settings that took effect, for each deployment of an application."""
+        deployments = self.details(name)["deployments"]
         return {key: details["deployment_config"] for key, details in deployments.items()}
 
     def counts(self, name: str = "default") -> dict[str, float]:
-        """An application's `replicas_wanted` and `replicas_running`, and the `nodes_alive`."""
-        deployments = self._details(name)["deployments"].values()
+        """Return an application's `replicas_wanted` and `replicas_running`, and `nodes_alive`."""
+        deployments = self.details(name)["deployments"].values()
         alive = {node["NodeID"] for node in self._ray().nodes() if node["Alive"]}
         replicas = [replica for each in deployments for replica in each["replicas"]]
         states = [replica["state"] for replica in replicas if replica.get("node_id") in alive]
@@ -140,7 +156,7 @@ class RayCluster(ABC):
         }
 
     def watch(self, name: str = "default", interval: float = 0.3) -> Recording:
-        """Record `counts()` during a `with` block."""
+        """Record `counts(name)` every `interval` seconds during a `with` block."""
         return Recording(lambda: self.counts(name), interval)
 
     def wait_for(self, name: str = "default", *, timeout: float = 300, **counts: int) -> None:
@@ -151,51 +167,44 @@ class RayCluster(ABC):
         self._wait(name, lambda: counts.items() <= self.counts(name).items(), timeout)
 
     def wait_until_running(self, name: str = "default", *, timeout: float = 900) -> None:
-        """Wait until every replica runs. If one cannot start, the error says why."""
+        """Wait until every replica runs. If one cannot start, a `ServerError` says why."""
 
         def running() -> bool:
-            details = self._details(name)
+            details = self.details(name)
             if details["status"] == "DEPLOY_FAILED":
                 raise self._error(_("{name} did not start.", name=name), name)
             return details["status"] == "RUNNING" and self._routed(details["route_prefix"], name)
 
         self._wait(name, running, timeout)
 
+    def details(self, name: str = "default") -> Any:
+        """Return all that Serve knows of an application, as its REST API would give it."""
+        applications = self._internals().serve_client().get_serve_details()["applications"]
+        if self._name(name) not in applications:
+            raise BadInputError(_("No application is named {name!r}.", name=name))
+        return applications[self._name(name)]
+
+    def messages(self, name: str = "default") -> str:
+        """Return Serve's status messages for an application and its deployments."""
+        details = self.details(name)
+        return "\n".join(each["message"] for each in (details, *details["deployments"].values()))
+
     def _wait(self, name: str, ready: Callable[[], bool], timeout: float) -> None:
-        began = time.monotonic()
-        with Progress() as progress:
-            while not ready():
-                waited = time.monotonic() - began
-                if waited > timeout:
-                    late = _("Gave up on {name} after {seconds:g} s.", name=name, seconds=timeout)
-                    raise self._error(late, name)
-                states = self.replicas(name)["state"].value_counts()
-                summary = ", ".join(f"{count} {state}" for state, count in states.items())
-                progress.update(f"{name}, {waited:.0f} s  {summary}")
-                time.sleep(0.2)
+        def states() -> str:
+            counts = self.replicas(name)["state"].value_counts()
+            return ", ".join(f"{count} {state}" for state, count in counts.items())
+
+        wait(name, ready, timeout, status=states, error=lambda late: self._error(late, name))
 
     def _error(self, headline: str, name: str) -> ServerError:
-        messages = self._messages(name)
+        messages = self.messages(name)
         cause = diagnosis.explain(messages)
         return ServerError(f"{headline}\n{cause}", cause=cause, log=messages)
-
-    def _messages(self, name: str) -> str:
-        details = self._details(name)
-        return "\n".join(each["message"] for each in (details, *details["deployments"].values()))
 
     def _routed(self, route: str | None, name: str) -> bool:
         with suppress(OSError), _DIRECT.open(f"{self._root}/-/routes", timeout=5) as reply:
             return route is None or json.load(reply).get(route) == self._name(name)
         return False
-
-    def _details(self, name: str) -> Any:
-        from ray.serve.context import _get_global_client
-
-        self._ray()
-        applications = _get_global_client().get_serve_details()["applications"]
-        if self._name(name) not in applications:
-            raise BadInputError(_("No application is named {name!r}.", name=name))
-        return applications[self._name(name)]
 
     def _name(self, name: str) -> str:
         if not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
@@ -212,14 +221,15 @@ class RayCluster(ABC):
         return f"http://{self.host}:{self.port}"
 
     def _ray(self) -> Any:
-        if not self._owner.running:
-            raise not_running()
-        import ray
-
-        return ray
+        return self._module("ray")
 
     def _serve(self) -> Any:
-        self._ray()
-        from ray import serve
+        return self._module("ray.serve")
 
-        return serve
+    def _internals(self) -> Any:
+        return self._module("servinglab.servers.patches.ray_internals")
+
+    def _module(self, name: str) -> Any:
+        """Ray is imported late, and called only while the cluster runs, or it would start one."""
+        self.require_running()
+        return import_module(name)

@@ -5,12 +5,13 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, user_cache
+from servinglab.servers import patches
 from servinglab.servers.flags import Flags
+from servinglab.servers.launch import Env, checked_env
 from servinglab.servers.listeners import WATCH_VARIABLE
 from servinglab.servers.ports import LOOPBACK
 from servinglab.servers.supervisor import split_command
@@ -30,6 +31,17 @@ _THRIFTY = {
     "RAY_event_stats": "0",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",
+}
+# These keep a node on loopback, and keep it from reporting to anyone.
+PRIVATE = {
+    # With usage statistics off, a head still posts once to say so. Now it has nowhere to post.
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_preload_python_modules": ",".join(
+        f"{patches.__name__}.{module}" for module in ("ray_loopback", "ray_torch_store")
+    ),
+    "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
+    WATCH_VARIABLE: "1",  # A new Ray could get past those modules with no error.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 # Ray reads its token once in a process, so every cluster of one kernel gets the same.
 _TOKEN = secrets.token_hex(16)
@@ -66,7 +78,7 @@ class StartCommand(Flags):
 
 
 def executable(words: Sequence[str]) -> list[str]:
-    return [sys.executable, "-P", str(Path(__file__).with_name("ray_node.py")), *words[1:]]
+    return [sys.executable, "-P", str(patches.FOLDER / "ray_node.py"), *words[1:]]
 
 
 def client_variables() -> dict[str, str]:
@@ -82,7 +94,17 @@ def client_variables() -> dict[str, str]:
     }
 
 
+def user_variables(env: Env) -> dict[str, str]:
+    """A user's `env`, checked. Its PYTHONPATH goes before ours, which the patches need."""
+    ours = ["RAY_ADDRESS", "HOME", "TMPDIR", "AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"]
+    variables = checked_env(env, [*PRIVATE, *client_variables(), *ours])
+    if "PYTHONPATH" in variables:
+        variables["PYTHONPATH"] += os.pathsep + node_variables()["PYTHONPATH"]
+    return variables
+
+
 def node_variables() -> dict[str, str]:
+    """What every node of a local cluster is started with."""
     # Replicas import the notebook's own files, and ours, as the notebook does.
     importable = [os.getcwd(), os.environ.get("PYTHONPATH") or str(PACKAGE.parent)]
     short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TMPDIR
@@ -92,12 +114,5 @@ def node_variables() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(importable),
         "XDG_CACHE_HOME": str(user_cache()),  # HOME is replaced, and models must still be found.
         "TMPDIR": tempfile.gettempdir() if short else "/tmp",
-        # With usage statistics off, a head still posts once to say so. Now it has nowhere to post.
-        "RAY_USAGE_STATS_REPORT_URL": "",
-        "RAY_preload_python_modules": ",".join(
-            ["servinglab.servers.ray_loopback", "servinglab.servers.ray_torch_store"]
-        ),
-        "RAY_SERVE_DEFAULT_HTTP_HOST": LOOPBACK,
-        WATCH_VARIABLE: "1",  # A new Ray could get past those modules with no error.
-        "HF_HUB_DISABLE_TELEMETRY": "1",
+        **PRIVATE,
     }

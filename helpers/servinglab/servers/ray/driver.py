@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import wraps
 from typing import Any
 
 from servinglab.errors import ServerError
@@ -23,22 +22,16 @@ class Driver:
 
     def connect(self, address: str, *, loopback: bool, **options: Any) -> Any:
         import ray
-        from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader, Config
 
-        # Ray read its variables when it was imported, which may have been earlier.
-        Config.initialize("")
-        AuthenticationTokenLoader.instance().reset_cache()
-        mode = "ENABLE_RAY_CLUSTER"
-        self._undo.callback(setattr, ray_constants, mode, getattr(ray_constants, mode))
-        setattr(ray_constants, mode, not loopback)
-        _forbid_implicit_clusters()
-        from ray import serve  # noqa: F401  Its import sets up the logger that is quietened below.
+        # This imports Serve too, which sets up the logger that is quietened below.
+        from servinglab.servers.patches import ray_internals
 
+        self._undo.callback(ray_internals.reread_variables(loopback=loopback))
+        ray_internals.forbid_implicit_clusters(not_running)
         for name in ("ray", "ray.serve"):
             logging.getLogger(name).setLevel(logging.ERROR)
-        self._undo.callback(_leave)
-        _leave()
+        self._undo.callback(ray_internals.leave_cluster)
+        ray_internals.leave_cluster()
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return ray.init(
                 address, namespace="serve", log_to_driver=False, logging_level="ERROR", **options
@@ -50,32 +43,6 @@ class Driver:
 
 def not_running() -> ServerError:
     return ServerError(_("No Ray cluster is running. Run the cell with `start_ray` again."))
-
-
-def _leave() -> None:
-    import ray
-    from ray.serve.context import _set_global_client
-
-    _set_global_client(None)
-    ray.shutdown()
-
-
-def _forbid_implicit_clusters() -> None:
-    """With no cluster, `serve.run` starts one that listens on every interface and has no owner."""
-    import ray
-
-    if getattr(ray.init, "needs_address", False):
-        return
-    unguarded = ray.init
-
-    @wraps(unguarded)
-    def init(address: str | None = None, **options: Any) -> Any:
-        if not (address or os.environ.get("RAY_ADDRESS")):
-            raise not_running()
-        return unguarded(address, **options)
-
-    vars(init)["needs_address"] = True
-    vars(ray)["init"] = init
 
 
 def _restore(name: str, value: str | None) -> None:

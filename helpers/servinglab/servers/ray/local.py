@@ -3,111 +3,111 @@
 import os
 import re
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from servinglab.display import card, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
-from servinglab.servers import listeners, ray_command, serve_config
+from servinglab.servers import listeners
 from servinglab.servers.commands import run_command
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.processes import identify
-from servinglab.servers.ray_cluster import RayCluster
-from servinglab.servers.ray_command import StartCommand
-from servinglab.servers.ray_driver import Driver
+from servinglab.servers.handle import Handle
+from servinglab.servers.launch import Command, Env, launch
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.processes import this_process
+from servinglab.servers.ray import serve_config
+from servinglab.servers.ray.cluster import OWNER, RayCluster
+from servinglab.servers.ray.command import (
+    IS_LOCAL,
+    StartCommand,
+    client_variables,
+    executable,
+    node_variables,
+    user_variables,
+)
+from servinglab.servers.ray.driver import Driver
 from servinglab.servers.supervisor import LOG_TAIL_BYTES, Supervised
 
-OWNER = "Ray"
 MOST_WORKERS = 8
-START_SECONDS = 300
+_STARTED = "Ray runtime started"
+
+chosen_variables: dict[str, str] = {}  # the user's `env`, while its cluster runs
 
 
-class Node:
-    """A worker that `add_node` started."""
+class Node(Handle):
+    """A worker that `add_node` started. `name` is what the cluster's tables call it."""
 
-    def __init__(self, name: str, process: Supervised) -> None:
+    def __init__(self, process: Supervised, name: str) -> None:
+        super().__init__(process)
         self.name = name
-        self._process = process
-        # Asked politely, a node drains for 30 s.
-        process.before_stop = process.kill
+        process.before_stop = process.kill  # Asked politely, a node drains for 30 s.
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
 
     @property
     def running(self) -> bool:
-        return self._process.running
+        """Whether the node is still running."""
+        return self.process.running
 
     def kill(self) -> None:
-        """End all its processes at once, as a power cut would."""
-        self._process.stop()
+        """End all the node's processes at once, as a power cut would."""
+        self.stop()
+
+    def sign_off(self) -> None:
+        """End the node with SIGTERM, so that it can tell the head that it is leaving."""
+        self.process.before_stop = None
+        self.stop()
+
+    def _is_ready(self) -> bool:
+        return _STARTED in self.process.log()
+
+    def _ready_text(self) -> str:
+        return _ready(self.startup_seconds, self.name)
 
 
 class LocalCluster(RayCluster):
-    def __init__(
-        self, given: StartCommand, *, quiet: bool, variables: Mapping[str, str] | None = None
-    ) -> None:
-        began = time.monotonic()
-        control, dashboard = (_port(given, flag) for flag in ("--port", "--dashboard-port"))
-        http, *metrics = (Port(flag=use, server=OWNER) for use in ("http", "autoscaler", "metrics"))
-        words = given.completed(
-            "head",
-            {
-                "--port": control.number,
-                "--include-dashboard": "false",  # It is a dozen processes.
-                "--dashboard-port": dashboard.number,
-            },
-        )
-        self._variables = ray_command.node_variables() | {
-            **(variables or {}),
-            "AUTOSCALER_METRIC_PORT": str(metrics[0].number),
-            "DASHBOARD_METRIC_PORT": str(metrics[1].number),
-        }
-        super().__init__(self._start(OWNER, words, [control, dashboard, http, *metrics]))
-        self.address = f"{LOOPBACK}:{control.number}"
-        self.host, self.port = LOOPBACK, http.number
+    """A cluster whose nodes all run on this machine, and end with this process."""
+
+    def __init__(self, process: Supervised) -> None:
+        super().__init__(process)
+        _control, dashboard, http, *_metrics = process.ports
+        self.address, self.host, self.port = process.address, LOOPBACK, http
         self._workers: list[Node] = []
-        found_at = {"RAY_ADDRESS": self.address, ray_command.IS_LOCAL: "1"}
-        found_at["RAY_DASHBOARD_ADDRESS"] = f"http://{LOOPBACK}:{dashboard.number}"
-        self._driver = Driver(ray_command.client_variables() | found_at)
-        self._owner.before_stop = self._leave
-        try:
-            self._connect()
-        except BaseException:
-            self.stop()
-            raise
-        if not quiet:
-            self._announce(self._owner, self.address, time.monotonic() - began)
+        found_at = {"RAY_ADDRESS": self.address, IS_LOCAL: "1"}
+        found_at["RAY_DASHBOARD_ADDRESS"] = f"http://{LOOPBACK}:{dashboard}"
+        self._driver = Driver(client_variables() | found_at)
+        process.before_stop = self._leave
+        import_module("ray.serve")  # This takes a second, while the head needs several.
 
     @property
     def workers(self) -> list[Node]:
         """The workers that have not been killed."""
         return [worker for worker in self._workers if worker.running]
 
-    def add_node(self, command: str | Sequence[str] = "ray start", *, quiet: bool = False) -> Node:
-        return self._join(StartCommand(command, head=False), self.address, {}, quiet=quiet)
-
-    def _join(
-        self, given: StartCommand, address: str, variables: Mapping[str, str], *, quiet: bool
+    def add_node(
+        self, command: str | Sequence[str] = "ray start", *, env: Env = None, quiet: bool = False
     ) -> Node:
-        self._ray()
+        return self.add_node_via(self.process.ports[0], command, env=env, quiet=quiet)
+
+    def add_node_via(
+        self, port: int, command: str | Sequence[str], *, env: Env = None, quiet: bool = False
+    ) -> Node:
+        """As `add_node`, but the worker looks for its head at this loopback `port`."""
+        given, variables = StartCommand(command, head=False), user_variables(env)
+        self.require_running()
         if len(self.workers) >= MOST_WORKERS:
             raise BadInputError(_("A local cluster has at most {most} workers.", most=MOST_WORKERS))
-        began = time.monotonic()
         name = f"worker-{len(self._workers) + 1}"
         # The machine's GPUs are the head's. A second claim would put two models on one card.
-        words = given.completed(name, {"--address": address, "--num-gpus": 0})
-        process = self._start(f"{OWNER} {name}", words, variables=variables)
-        node = Node(name, process)
-        self._workers.append(node)
-        process.wait_until(_started(process), timeout=START_SECONDS)
-        if not quiet:
-            self._announce(process, name, time.monotonic() - began)
-        return node
+        words = given.completed(name, {"--address": f"{LOOPBACK}:{port}", "--num-gpus": 0})
+        run = Command(executable(words), self.process.env, shown_as=words)
+
+        def handle(process: Supervised) -> Node:
+            self._workers.append(Node(process, name))
+            return self._workers[-1]
+
+        return launch(f"{OWNER} {name}", lambda: run, handle, ports={}, env=variables, quiet=quiet)
 
     def deploy(self, config: str | Path, *, timeout: float = 900) -> None:
         applications = serve_config.read(config).applications
@@ -119,20 +119,30 @@ class LocalCluster(RayCluster):
         for application in applications:
             self.wait_until_running(application.name, timeout=timeout)
 
-    def _start(
-        self,
-        name: str,
-        words: list[str],
-        ports: Sequence[Port] = (),
-        variables: Mapping[str, str] | None = None,
-    ) -> Supervised:
-        env = {**self._variables, **(variables or {})}
-        return Supervised(name, ray_command.executable(words), env=env, ports=ports, shown_as=words)
+    def require_running(self) -> None:
+        log = "" if self.process.running else self.process.log()
+        if found := re.search(f"{listeners.STOPPED}(.*)", log):
+            self.stop()
+            raise listeners.exposure(OWNER, found[1].split())
+        super().require_running()
 
-    def _connect(self) -> None:
-        import_module("ray.serve")  # This takes a second, and the head needs several.
-        self._owner.wait_until(_started(self._owner), timeout=START_SECONDS)
-        itself = list(filter(None, [identify(os.getpid())]))
+    def messages(self, name: str = "default") -> str:
+        messages = super().messages(name)
+        # On a GPU, vLLM's engine is a process of its own, and tells Serve only that it failed.
+        if "Engine core initialization failed" not in messages:
+            return messages
+        newest_first = sorted(self._logs.glob("worker-*"), key=os.path.getmtime, reverse=True)
+        logs = (path.read_text(errors="replace")[-LOG_TAIL_BYTES:] for path in newest_first)
+        return next((log for log in logs if "EngineCore failed to start" in log), "") + messages
+
+    def _is_ready(self) -> bool:
+        return _STARTED in self.process.log()
+
+    def _ready_text(self) -> str:
+        return _ready(self.startup_seconds, self.address)
+
+    def _finish_start(self) -> None:
+        itself = [this_process()]
         not_rays = listeners.exposed(itself)
         context = self._driver.connect(self.address, loopback=True)
         if addresses := listeners.exposed(itself) - not_rays:  # A driver listens too.
@@ -151,28 +161,12 @@ class LocalCluster(RayCluster):
         super()._wait(name, safely_ready, timeout)
 
     def _require_loopback(self) -> None:
-        nodes = [self._owner, *(worker._process for worker in self.workers)]
+        nodes = [self.process, *(worker.process for worker in self.workers)]
         try:
             listeners.require_loopback(OWNER, (p for node in nodes for p in node.processes()))
         except ServerError:
             self.stop()
             raise
-
-    def _ray(self) -> Any:
-        log = "" if self._owner.running else self._owner.log()
-        if found := re.search(f"{listeners.STOPPED}(.*)", log):
-            self.stop()
-            raise listeners.exposure(OWNER, found[1].split())
-        return super()._ray()
-
-    def _messages(self, name: str) -> str:
-        """On a GPU, vLLM's engine is a process of its own, and tells Serve only that it failed."""
-        messages = super()._messages(name)
-        if "Engine core initialization failed" not in messages:
-            return messages
-        newest_first = sorted(self._logs.glob("worker-*"), key=os.path.getmtime, reverse=True)
-        logs = (path.read_text(errors="replace")[-LOG_TAIL_BYTES:] for path in newest_first)
-        return next((log for log in logs if "EngineCore failed to start" in log), "") + messages
 
     def _start_serve(self) -> None:
         # The nodes share one address, so only one of them can have the HTTP port.
@@ -180,24 +174,31 @@ class LocalCluster(RayCluster):
         self._serve().start(proxy_location="HeadOnly", http_options=http)
 
     def _leave(self) -> None:
+        chosen_variables.clear()
         self._driver.disconnect()
         for worker in self._workers:
             worker.kill()
-        self._owner.kill()
-
-    def _announce(self, process: Supervised, where: str, seconds: float) -> None:
-        show(
-            lambda: card(
-                _("Ray is ready after {seconds:.0f} s: {where}", seconds=seconds, where=where),
-                tone="good",
-                code=process.command,
-            )
-        )
+        self.process.kill()
 
 
-def _started(process: Supervised) -> Callable[[], bool]:
-    return lambda: "Ray runtime started" in process.log()
+def start_local_cluster(
+    given: StartCommand, variables: Mapping[str, str], *, quiet: bool
+) -> LocalCluster:
+    """Start a head with the result of `user_variables`, connect to it, and start Serve."""
+
+    def command(control: int, dashboard: int, _http: int, autoscaler: int, metrics: int) -> Command:
+        # The dashboard is off by default, because it is a dozen processes.
+        flags = {"--port": control, "--include-dashboard": "false", "--dashboard-port": dashboard}
+        words = given.completed("head", flags)
+        ours = {"AUTOSCALER_METRIC_PORT": str(autoscaler), "DASHBOARD_METRIC_PORT": str(metrics)}
+        return Command(executable(words), node_variables() | ours, shown_as=words)
+
+    ports = {flag: given.wanted_port(flag) for flag in ("--port", "--dashboard-port")}
+    ports |= dict.fromkeys(["http", "autoscaler", "metrics"])
+    cluster = launch(OWNER, command, LocalCluster, ports=ports, env=variables, quiet=quiet)
+    chosen_variables.update(variables)
+    return cluster
 
 
-def _port(command: StartCommand, flag: str) -> Port:
-    return Port(command.wanted_port(flag), flag, server=OWNER)
+def _ready(seconds: float, where: str) -> str:
+    return _("Ray is ready after {seconds:.0f} s: {where}", seconds=seconds, where=where)

@@ -8,9 +8,10 @@ from servinglab.machine import cuda, cuda_kernels
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_command import IS_LOCAL
-from servinglab.servers.vllm_pace import rehearsal_pace
-from servinglab.servers.vllm_settings import variables
+from servinglab.servers.ray.command import IS_LOCAL
+from servinglab.servers.ray.local import chosen_variables
+from servinglab.servers.vllm.pace import rehearsal_pace
+from servinglab.servers.vllm.settings import variables
 
 CPU_CACHE_BYTES = 512_000_000
 
@@ -19,9 +20,11 @@ _share_of_local_card = cache(cuda.free_share)
 
 
 def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The engine's arguments and the replica's `ray_actor_options`, as `start_vllm` would set.
+    """Return vLLM's engine arguments and a replica's `ray_actor_options`, as `start_vllm` sets.
 
-    Call it after `start_ray`: on a local cluster, a downloaded model then needs no network.
+    `model` is a Hugging Face name or a folder, and `max_model_len` is its context in tokens. Call
+    this after `start_ray`: on a local cluster, a downloaded model then needs no network, and the
+    cluster's `env` wins over the profile's variables.
     """
     hardware = profile().name
     engine: dict[str, Any] = {"model": model, "max_model_len": max_model_len}
@@ -40,5 +43,7 @@ def vllm_replica(model: str, *, max_model_len: int = 2048) -> tuple[dict[str, An
         environment["HF_HUB_OFFLINE"] = "1"  # Another machine may not have the model yet.
     if hardware == "gpu":
         environment["TORCH_STORE_ON_LOOPBACK"] = "1"  # for ray_torch_store.py
+    # A replica's own variables would otherwise hide those of its node.
+    environment = {name: chosen_variables.get(name, value) for name, value in environment.items()}
     actor = {"num_cpus": 1, "num_gpus": int(hardware == "gpu")}
     return engine, actor | {"runtime_env": {"env_vars": environment}}

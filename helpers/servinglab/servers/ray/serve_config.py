@@ -14,7 +14,11 @@ LARGEST_BYTES = 1_000_000
 
 
 def ignored_keys(config: str | Path) -> list[str]:
-    """Validate a Serve YAML file, and list the keys in it that Serve would silently ignore."""
+    """Validate the Serve YAML file `config`, and return the keys that Serve would silently ignore.
+
+    A key is given with its path, such as `applications.0.route`. A file that Serve would refuse
+    raises `BadInputError`.
+    """
     from ray.serve.config import AutoscalingConfig
 
     written = _load(Path(config))
@@ -30,6 +34,7 @@ def ignored_keys(config: str | Path) -> list[str]:
 
 
 def read(config: str | Path) -> Any:
+    """The file as Serve's own `ServeDeploySchema`."""
     from ray.serve.schema import ServeDeploySchema
 
     try:
@@ -43,10 +48,12 @@ def build(application: Any) -> Any:
     """One application of a config as a bound one, with the file's settings applied in Python."""
     from ray import serve
 
+    from servinglab.servers.patches.ray_internals import ingress_of
+
     module, _colon, attribute = application.import_path.replace(":", ".").rpartition(".")
     app = getattr(import_module(module), attribute)
     app = app if isinstance(app, serve.Application) else app(application.args)
-    ingress = app._bound_deployment
+    ingress = ingress_of(app)
     if application.runtime_env or any(d.name != ingress.name for d in application.deployments):
         raise BadInputError(
             _(

@@ -7,51 +7,32 @@ import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from servinglab.display import card, show
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE
-from servinglab.servers import serve_config
+from servinglab.servers.launch import Command, launch
 from servinglab.servers.ports import LOOPBACK
-from servinglab.servers.ray_cluster import RayCluster
-from servinglab.servers.ray_driver import Driver
-from servinglab.servers.ray_local import OWNER
-from servinglab.servers.ray_sweep import delete_applications
+from servinglab.servers.ray import serve_config, sweep
+from servinglab.servers.ray.cluster import OWNER, RayCluster
+from servinglab.servers.ray.driver import Driver
 from servinglab.servers.supervisor import Supervised
 
 
 class SharedCluster(RayCluster):
-    def __init__(self, address: str, ship: Sequence[Path], *, quiet: bool) -> None:
-        _require_reachable(address)
-        prefix = f"servinglab-{uuid.uuid4().hex[:8]}"
-        # Outside its single-machine mode, Ray would swap this host for the outside address.
-        self._loopback = address.rpartition(":")[0] in (LOOPBACK, "localhost")
-        mode = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if self._loopback else {}
-        self._driver = Driver({"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0", **mode})
-        # This process only waits. If the kernel is killed, the supervisor still runs its cleanup.
-        sweep = [sys.executable, "-P", str(Path(__file__).with_name("ray_sweep.py"))]
-        owner = Supervised(OWNER, ["sleep", "infinity"], cleanup=[*sweep, address, prefix])
-        super().__init__(owner, prefix)
+    """A cluster on which this notebook is a guest. Its `process` only stands for the visit."""
+
+    def __init__(
+        self, process: Supervised, address: str, prefix: str, ship: Sequence[Path]
+    ) -> None:
+        super().__init__(process, prefix)
         self.address = address
-        owner.before_stop = self._leave
-        try:
-            self._connect(ship)
-        except BaseException:
-            self.stop()
-            raise
-        if not quiet:
-            show(
-                lambda: card(
-                    _(
-                        "Using the cluster at {address}. This cell's flags are not applied to it. "
-                        "Your applications are under {url}",
-                        address=address,
-                        url=self.url,
-                    )
-                )
-            )
+        self._ship = ship
+        self._driver = Driver(process.env)
+        process.before_stop = self._leave
 
     def deploy(self, config: str | Path, *, timeout: float = 900) -> None:
         # `serve deploy` would delete every application that came from someone else's file.
@@ -59,13 +40,16 @@ class SharedCluster(RayCluster):
             app, route = serve_config.build(application), application.route_prefix or "/"
             self.run(app, name=application.name, route_prefix=route, timeout=timeout)
 
-    def _connect(self, ship: Sequence[Path]) -> None:
+    def _is_ready(self) -> bool:
+        return True
+
+    def _finish_start(self) -> None:
         try:
             # A deployment with a `runtime_env` of its own inherits `working_dir`, and nothing else.
-            with _gathered([PACKAGE, *ship]) as folder:
+            with _gathered([PACKAGE, *self._ship]) as folder:
                 code = {"working_dir": folder}
                 context = self._driver.connect(
-                    self.address, loopback=self._loopback, runtime_env=code
+                    self.address, loopback=_is_loopback(self.address), runtime_env=code
                 )
         except Exception as error:  # Ray has no one type for a refusal, a version or a token.
             raise ServerError(
@@ -80,16 +64,14 @@ class SharedCluster(RayCluster):
         self._find_serve()
 
     def _find_serve(self) -> None:
-        from ray.serve.context import _get_global_client
-
-        ray = self._ray()
+        ray, serve_client = self._ray(), self._internals().serve_client
         head = next(n for n in ray.nodes() if "node:__internal_head__" in n["Resources"])
         head_address = head["NodeManagerAddress"]
         on_head = head_address == ray.util.get_node_ip_address()
-        if _get_global_client(raise_if_no_controller_running=False) is None:
+        if serve_client(required=False) is None:
             host = LOOPBACK if on_head else head_address
             self._serve().start(proxy_location="HeadOnly", http_options={"host": host})
-        http = _get_global_client().http_config
+        http = serve_client().http_config
         self.host, self.port = head_address if http.host == "0.0.0.0" else http.host, http.port
         if self.host in (LOOPBACK, "localhost") and not on_head:
             raise ServerError(_("Serve listens only on the head's loopback. Work on the head."))
@@ -97,9 +79,39 @@ class SharedCluster(RayCluster):
     def _leave(self) -> None:
         try:
             if self.port:
-                delete_applications(self._prefix)
+                sweep.delete_applications(self._prefix)
         finally:
             self._driver.disconnect()
+
+
+def use_shared_cluster(address: str, ship: Sequence[Path], *, quiet: bool) -> SharedCluster:
+    """Connect to the cluster at `address`, and send it this package and the files in `ship`."""
+    _require_reachable(address)
+    prefix = f"servinglab-{uuid.uuid4().hex[:8]}"
+    variables = {"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0"}
+    # Outside its single-machine mode, Ray would swap a loopback host for the outside address.
+    variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if _is_loopback(address) else {}
+    # This process only waits. If the kernel is killed, the supervisor still runs its cleanup.
+    cleanup = [sys.executable, "-P", sweep.__file__, address, prefix]
+    idle = Command(["sleep", "infinity"], variables, cleanup=cleanup)
+    handle = partial(SharedCluster, address=address, prefix=prefix, ship=ship)
+    cluster = launch(OWNER, lambda: idle, handle, ports={}, quiet=True)
+    if not quiet:
+        show(
+            lambda: card(
+                _(
+                    "Using the cluster at {address}. This cell's flags are not applied to it. "
+                    "Your applications are under {url}",
+                    address=address,
+                    url=cluster.url,
+                )
+            )
+        )
+    return cluster
+
+
+def _is_loopback(address: str) -> bool:
+    return address.rpartition(":")[0] in (LOOPBACK, "localhost")
 
 
 @contextmanager

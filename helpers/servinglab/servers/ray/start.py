@@ -6,10 +6,11 @@ from pathlib import Path
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
-from servinglab.servers.ray_cluster import RayCluster
-from servinglab.servers.ray_command import StartCommand
-from servinglab.servers.ray_local import OWNER, LocalCluster
-from servinglab.servers.ray_shared import SharedCluster
+from servinglab.servers.launch import Env
+from servinglab.servers.ray.cluster import OWNER, RayCluster
+from servinglab.servers.ray.command import StartCommand, user_variables
+from servinglab.servers.ray.local import start_local_cluster
+from servinglab.servers.ray.shared import use_shared_cluster
 from servinglab.servers.supervisor import stop_named
 
 
@@ -17,21 +18,25 @@ def start_ray(
     command: str | Sequence[str] = "ray start --head",
     *,
     address: str | None = None,
+    env: Env = None,
     ship: Sequence[str | Path] = (),
     quiet: bool = False,
 ) -> RayCluster:
-    """Run a `ray start --head` command, connect to it, and start Serve.
+    """Run a `ray start --head` command, connect to it, start Serve, and return a `RayCluster`.
 
-    An earlier cluster of this notebook is stopped first. With `address`, which defaults to
-    RAY_ADDRESS, nothing is started and that cluster is used. `ship` lists your own Python files
-    and packages, beside the notebook, that its replicas must be able to import.
+    The variables in `env`, such as OMP_NUM_THREADS, reach every node, worker process and replica.
+    An earlier cluster of this notebook is replaced, and `quiet` shows nothing.
+
+    With `address`, which defaults to RAY_ADDRESS, that cluster is used as it is, so `command` and
+    `env` have no effect. `ship` lists your own Python files and packages, beside the notebook,
+    that its replicas must be able to import.
     """
-    given = StartCommand(command, head=True)
+    given, variables = StartCommand(command, head=True), user_variables(env)
     files = [Path(path).absolute() for path in ([ship] if isinstance(ship, str) else ship)]
     for missing in (path for path in files if not path.exists()):
         raise BadInputError(_("There is no file or folder at {path}.", path=missing))
     stop_named(OWNER)  # While a local cluster runs, RAY_ADDRESS names it.
     address = (os.environ.get("RAY_ADDRESS", "") if address is None else address).strip()
     if address:
-        return SharedCluster(address, files, quiet=quiet)
-    return LocalCluster(given, quiet=quiet)
+        return use_shared_cluster(address, files, quiet=quiet)
+    return start_local_cluster(given, variables, quiet=quiet)

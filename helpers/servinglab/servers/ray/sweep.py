@@ -8,6 +8,7 @@ def delete_applications(prefix: str) -> None:
 
     for name in serve.status().applications:
         if name.startswith(f"{prefix}-"):
+            # As a script it has little time, so it does not wait for one before the next.
             serve.delete(name, _blocking=__name__ != "__main__")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from servinglab.servers import triton_private
+from servinglab.servers.triton import triton_private
 
 LAUNCHER = Path(triton_private.__file__)
 # With these a caller could run code as us, read our shared memory, or write files.
@@ -51,9 +51,10 @@ def restrictions(ports: Mapping[str, int], theirs: Mapping[str, Sequence[str]]) 
 
 
 def privately(command: Sequence[str]) -> list[str]:
+    """The command, run through the launcher that hides its keys and its shared memory."""
     return [sys.executable, "-I", "-S", str(LAUNCHER), *command]
 
 
 def _key(port: int) -> str:
-    """One for each port, so it outlasts a restart, and opens nothing if it is sent elsewhere."""
+    """A key belongs to a port, so it outlasts a restart, and is of no use to another server."""
     return hmac.new(_SECRET, str(port).encode(), "sha256").hexdigest()[:32]

@@ -1,13 +1,11 @@
 """A learner's `tritonserver` command, and the ways to run it: from the wheel or in a container."""
 
 import argparse
-import csv
-import io
 import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from servinglab.environment.triton import TritonPlan
@@ -16,8 +14,10 @@ from servinglab.i18n import _
 from servinglab.machine import hardware
 from servinglab.machine.docker import one_card_options, triton_image
 from servinglab.machine.profiles import profile
-from servinglab.servers import triton_access
+from servinglab.servers.containers import env_options, mount_options, removal
+from servinglab.servers.launch import Command
 from servinglab.servers.ports import LOOPBACK, port_number
+from servinglab.servers.triton import access
 
 SHARED_MEMORY = "/dev/shm"
 SERVICES = ("http", "grpc", "metrics")
@@ -29,14 +29,6 @@ _LISTENING = {
 }
 
 
-@dataclass(frozen=True)
-class Launch:
-    command: list[str]
-    shown_as: list[str]
-    cleanup: list[str]
-    env: dict[str, str] = field(default_factory=dict, repr=False)
-
-
 class TritonCommand:
     """Reads the flags that we must know, abbreviations included. The others pass through."""
 
@@ -45,7 +37,7 @@ class TritonCommand:
         parser.add_argument("--model-repository", "--model-store", action="append", type=Path)
         for flag in [*_LISTENING, *(f"{service}-port" for service in SERVICES)]:
             parser.add_argument(f"--{flag}")
-        for service, flag in triton_access.FLAGS.items():
+        for service, flag in access.FLAGS.items():
             parser.add_argument(flag, action="append", default=[], dest=service)
         try:
             known, self._others = parser.parse_known_args(words[1:])
@@ -61,26 +53,26 @@ class TritonCommand:
                 require_model_name(model.name)
         self._flags = {name.replace("_", "-"): value for name, value in vars(known).items()}
         self._refuse_other_listeners()
-        self._restricted = {service: self._flags[service] for service in triton_access.FLAGS}
-        given = {service: self._flags[f"{service}-port"] for service in SERVICES}
-        self.wanted_ports = {s: None if n is None else port_number(n) for s, n in given.items()}
+        self._restricted = {service: self._flags[service] for service in access.FLAGS}
+        given = {f"--{service}-port": self._flags[f"{service}-port"] for service in SERVICES}
+        self.wanted_ports = {f: None if n is None else port_number(n) for f, n in given.items()}
 
-    def from_wheel(self, plan: TritonPlan, ports: Mapping[str, int]) -> Launch:
+    def from_wheel(self, plan: TritonPlan, ports: Mapping[str, int]) -> Command:
         # A killed Python backend leaves its shared memory behind, so ours is named for clean-up.
         prefix = f"{_unique_name()}-"
         folders = [plan.prefix, plan.server_folder / "backends", *self.repositories]
         python_home, backends, *repositories = (
             _plain_path(folder, f"{prefix}link{index}") for index, folder in enumerate(folders)
         )
-        keys = triton_access.restrictions(ports, self._restricted)
+        keys = access.restrictions(ports, self._restricted)
         command = [
             *(str(plan.server_folder / "bin/tritonserver"), "--backend-directory", backends),
             *("--backend-config", f"shm-region-prefix-name={prefix}"),
             *self._completed(repositories, LOOPBACK, ports),
         ]
         shown = ["tritonserver", *self._completed(self.repositories, LOOPBACK, ports)]
-        return Launch(
-            triton_access.privately([*command, *keys.words]),
+        return Command(
+            access.privately([*command, *keys.words]),
             shown_as=[*shown, *keys.shown_as],
             cleanup=["find", SHARED_MEMORY, "-maxdepth", "1", "-name", f"{prefix}*", "-delete"],
             env={
@@ -97,17 +89,17 @@ class TritonCommand:
             },
         )
 
-    def in_container(self, ports: Mapping[str, int]) -> Launch:
+    def in_container(self, ports: Mapping[str, int], passed_on: Iterable[str] = ()) -> Command:
         mounts = {f"/models{index or ''}": folder for index, folder in enumerate(self.repositories)}
         # Inside, it must listen on the container's own interface. Docker publishes it on loopback.
         flags = self._completed(list(mounts), "0.0.0.0", ports)
         options = [word for n in ports.values() for word in ("--publish", f"{LOOPBACK}:{n}:{n}")]
         # A container's command lines show in the host's `ps` too.
-        keys = triton_access.restrictions(ports, self._restricted)
-        options += [word for variable in keys.env for word in ("--env", variable)]
-        launcher = f"/{triton_access.LAUNCHER.name}"
+        keys = access.restrictions(ports, self._restricted)
+        options += env_options([*keys.env, *passed_on])
+        launcher = f"/{access.LAUNCHER.name}"
         command = ["python3", "-I", launcher, "tritonserver", *flags, *keys.words]
-        mounts[launcher] = triton_access.LAUNCHER
+        mounts[launcher] = access.LAUNCHER
         return replace(container(command, mounts, options, writable=False), env=keys.env)
 
     def _completed(
@@ -154,24 +146,15 @@ def _plain_path(folder: Path, link_name: str) -> str:
 
 def container(
     command: Sequence[str], mounts: Mapping[str, Path], options: Sequence[str], *, writable: bool
-) -> Launch:
+) -> Command:
+    """The `docker run` of a command in Triton's image. `mounts` are keyed by the path inside."""
     name = _unique_name()
     words = ["docker", "run", "--rm", "--name", name, "--shm-size", "1g", *options]
     if profile().name == "gpu":
         words += one_card_options()  # Triton makes `count` instances on each card that it sees.
     for target, folder in mounts.items():
-        fields = ["type=bind", f"source={folder.absolute()}", f"target={target}"]
-        words += ["--mount", _csv_row(fields if writable else [*fields, "readonly"])]
-    words += [triton_image(), *command]
-    # The container is Docker's child and not ours, so ending our processes may not end it.
-    return Launch(words, shown_as=words, cleanup=["docker", "rm", "--force", name])
-
-
-def _csv_row(fields: Sequence[str]) -> str:
-    """Docker reads a mount as CSV, so a comma in a folder's name must be quoted."""
-    row = io.StringIO()
-    csv.writer(row).writerow(fields)
-    return row.getvalue().removesuffix("\r\n")
+        words += mount_options(folder, target, writable=writable)
+    return Command([*words, triton_image(), *command], cleanup=removal(name))
 
 
 def _unique_name() -> str:

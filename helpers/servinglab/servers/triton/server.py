@@ -4,7 +4,8 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -16,37 +17,37 @@ from servinglab.environment.install import ensure_triton
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.load.triton_target import TritonEndpoint, infer_inputs
-from servinglab.machine.docker import triton_in_container
+from servinglab.machine.docker import triton_image, triton_in_container
 from servinglab.models import agreement, config
 from servinglab.models.repository import problem_in
-from servinglab.servers import triton_access
+from servinglab.servers.containers import pull_image
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised, split_command, stop_named
-from servinglab.servers.triton_command import TritonCommand, require_model_name
-from servinglab.servers.triton_private import NOT_HIDDEN
-from servinglab.servers.triton_tools import pull_image
+from servinglab.servers.launch import Command, Env, checked_env, launch
+from servinglab.servers.ports import LOOPBACK
+from servinglab.servers.supervisor import Supervised, split_command
+from servinglab.servers.triton import access
+from servinglab.servers.triton.command import SERVICES, TritonCommand, require_model_name
+from servinglab.servers.triton.triton_private import NOT_HIDDEN, PREFIX
+from servinglab.servers.waiting import wait
 
 MODEL_SECONDS = 600  # to load, to unload, or to answer
 Client = TypeVar("Client")
 
 
 class TritonServer(Server):
-    """A running server, as `start_triton` returns it. `with` stops it at the end of the block."""
+    """A running Triton, as `start_triton` returns it. `with` stops it at the end of the block.
 
-    def __init__(
-        self, process: Supervised, ports: Mapping[str, int], repositories: Sequence[Path]
-    ) -> None:
-        self.http_address = f"{LOOPBACK}:{ports['http']}"
-        self.grpc_address = f"{LOOPBACK}:{ports['grpc']}"
-        self.metrics_address = f"{LOOPBACK}:{ports['metrics']}"
-        super().__init__(f"http://{self.http_address}", process, triton_access.headers(ports))
+    A `tritonclient` client takes its `http_address` or `grpc_address`. It also has a
+    `metrics_address`, and `in_container` says whether it runs in NVIDIA's container.
+    """
+
+    def __init__(self, process: Supervised, repositories: Sequence[Path]) -> None:
+        super().__init__(process, access.headers(_by_service(process.ports)))
+        addresses = (f"{LOOPBACK}:{port}" for port in process.ports)
+        self.http_address, self.grpc_address, self.metrics_address = addresses
+        self.metrics_url = f"http://{self.metrics_address}/metrics"
         self.in_container = triton_in_container()
-        self._metrics_url = f"http://{self.metrics_address}"
-        self._repositories = list(repositories)
-
-    def __repr__(self) -> str:
-        return f"<TritonServer at {self.url}>"
+        self._repositories = [folder.absolute() for folder in repositories]
 
     @property
     def control_headers(self) -> dict[str, str]:
@@ -63,43 +64,40 @@ class TritonServer(Server):
         return client
 
     def load(self, model: str) -> None:
-        """Load or reload a model. Unlike Triton's own reply, a failure here names its cause."""
+        """Load or reload `model`. Unlike Triton's own reply, the `ServerError` names the cause."""
         folder = _folder_of(require_model_name(model), self._repositories)
         config.refuse_folder_as_config(folder / config.FILE_NAME)  # It would crash the server.
-        logged = len(self._own().log())
+        logged = len(self.process.log())
         try:
-            self._fetch(f"/v2/repository/{_route(model)}/load", {}, timeout=MODEL_SECONDS)
+            self.fetch(f"/v2/repository/{_route(model)}/load", {}, timeout=MODEL_SECONDS)
         except ServerError as error:
-            reason = load_failures(self._own().log()[logged:]).get(model, str(error))
+            reason = load_failures(self.process.log()[logged:]).get(model, str(error))
             cause = explain_load(reason, problem_in(folder))
             headline = _("Triton could not load `{model}`.", model=model)
             raise ServerError(f"{headline}\n{cause}", cause=cause) from None
 
     def unload(self, model: str) -> None:
         """Unload a model, and wait until it is gone. Triton's own reply does not wait."""
-        self._fetch(f"/v2/repository/{_route(model)}/unload", {}, timeout=MODEL_SECONDS)
+        self.fetch(f"/v2/repository/{_route(model)}/unload", {}, timeout=MODEL_SECONDS)
 
         def gone() -> bool:
-            index = json.loads(self._fetch("/v2/repository/index", {}))
+            index = json.loads(self.fetch("/v2/repository/index", {}))
             states = {row.get("state") for row in index if row["name"] == model}
             return not states & {"READY", "UNLOADING"}
 
-        deadline = time.monotonic() + MODEL_SECONDS
-        while not gone():
-            if time.monotonic() > deadline:
-                raise ServerError(
-                    _("Gave up on {name} after {seconds:g} s.", name=model, seconds=MODEL_SECONDS)
-                )
-            time.sleep(0.05)
+        wait(model, gone, MODEL_SECONDS, interval=0.05)
 
     def infer(
         self, model: str, inputs: Mapping[str, Any], *, version: int | str = ""
     ) -> dict[str, Any]:
-        """Send named arrays, and return the named outputs in the order of the model's config."""
+        """Send `inputs`, a dict of arrays by name, to `model` or to one `version` of it.
+
+        Returns a dict of NumPy arrays by name, in the order of the outputs in the model's config.
+        """
         import tritonclient.http as library
 
         arrays = agreement.as_arrays(inputs)
-        metadata = json.loads(self._fetch(f"/v2/{_route(model, version)}"))
+        metadata = json.loads(self.fetch(f"/v2/{_route(model, version)}"))
         _refuse_misfit(arrays, metadata)
         with library.InferenceServerClient(
             self.http_address, network_timeout=MODEL_SECONDS
@@ -119,40 +117,38 @@ class TritonServer(Server):
         version: int | str = "",
         tolerance: float = agreement.TOLERANCE,
     ) -> float:
-        """The largest difference between the served outputs and the `eager` PyTorch model's.
+        """Give `inputs` to the served `model`, as `infer` does, and to the `eager` PyTorch model.
 
-        Raises if their shapes differ, or it exceeds `tolerance` times the largest output.
+        Returns the largest difference between their outputs. Raises if their shapes differ, or
+        if that difference exceeds `tolerance` times the largest output.
         """
         served = self.infer(model, inputs, version=version)
         expected = agreement.eager_outputs(eager, inputs)
         return agreement.largest_difference(list(served.values()), expected, tolerance)
 
     def endpoint(self, model: str, protocol: str = "grpc") -> TritonEndpoint:
-        """A target for `run_load`, over `grpc`, `http` or `json`."""
+        """Return `model` as a target for `run_load`. `protocol` is `grpc`, `http` or `json`."""
         address = self.grpc_address if protocol == "grpc" else self.http_address
         return TritonEndpoint(address, model, protocol=protocol)
 
     @contextmanager
     def count_batches(self, model: str) -> Iterator[Counter[int]]:
-        """After the `with` block, the counter holds how often each batch size was executed."""
-        before = self._batches(model)
+        """Count the batches of `model` during a `with` block.
+
+        After the block, the counter holds how often each batch size was executed.
+        """
+        before = self.batch_counts(model)
         formed: Counter[int] = Counter()
         yield formed
-        formed.update(dict(sorted((self._batches(model) - before).items())))
+        formed.update(dict(sorted((self.batch_counts(model) - before).items())))
 
-    def _started(self) -> bool:
-        process = self._own()
-        if process.running and (crash := backend_crash(process.log())):
-            raise ServerError(f"{crash}\n{process.log_path}", cause=crash)
-        # Metrics is the last of the three services to start.
-        return self._answers("/metrics", root=self._metrics_url)
-
-    def _batches(self, model: str) -> Counter[int]:
+    def batch_counts(self, model: str) -> Counter[int]:
+        """Return how often `model` has executed each batch size since it was loaded."""
         # Triton counts a batch just after it has answered, so wait for two readings to agree.
         earlier = None
         for _reading in range(10):
             counts: Counter[int] = Counter()
-            for version in json.loads(self._fetch(f"/v2/{_route(model)}/stats"))["model_stats"]:
+            for version in json.loads(self.fetch(f"/v2/{_route(model)}/stats"))["model_stats"]:
                 for size in version["batch_stats"]:
                     counts[size["batch_size"]] += size["compute_infer"]["count"]
             if counts == earlier:
@@ -161,65 +157,70 @@ class TritonServer(Server):
             time.sleep(0.03)
         return counts
 
+    def _is_ready(self) -> bool:
+        if self.process.running and (crash := backend_crash(self.process.log())):
+            raise ServerError(f"{crash}\n{self.process.log_path}", cause=crash)
+        try:
+            self._request(self.metrics_url)  # Metrics is the last of the three services to start.
+        except ServerError:
+            return False
+        return True
+
+    def _finish_start(self) -> None:
+        self._version = json.loads(self.fetch("/v2"))["version"]
+        if NOT_HIDDEN in self.process.log():
+            show(lambda: _unhidden_card(self.log(NOT_HIDDEN)))
+
+    def _ready_text(self) -> str:
+        if self.in_container:
+            return _(
+                "Triton {version} is running in NVIDIA's container, with the native ONNX Runtime, "
+                "LibTorch and TensorRT backends.",
+                version=self._version,
+            )
+        return _(
+            "Triton {version} is running from NVIDIA's wheel, on the CPU. Its `onnxruntime` and "
+            "`pytorch` backends are written in Python, and are not the container's native ones.",
+            version=self._version,
+        )
+
 
 def start_triton(
-    command: str | Sequence[str], *, name: str = "Triton", quiet: bool = False, timeout: float = 900
+    command: str | Sequence[str],
+    *,
+    env: Env = None,
+    name: str = "Triton",
+    quiet: bool = False,
+    timeout: float = 900,
 ) -> TritonServer:
-    """Run a `tritonserver` command and wait until it answers.
+    """Run a `tritonserver --model-repository FOLDER` command, and return a `TritonServer`.
 
     It runs in NVIDIA's container where Docker can use a GPU, and otherwise from NVIDIA's wheel,
     which is installed on first use. Loopback addresses, free ports and keys to its control APIs
-    are added, and the whole command is shown. A server of the same `name` is stopped first.
+    are added, and the whole command is shown unless `quiet` is true. The variables in `env`, such
+    as OMP_NUM_THREADS, reach its backends. A server of the same `name` is replaced. A start that
+    fails, or takes more than `timeout` seconds, raises `ServerError` with the cause.
     """
     given = TritonCommand(split_command(command))
+    env = checked_env(env, [f"{PREFIX}*", "ORT_DISABLE_TELEMETRY"])
     if triton_in_container():
-        pull_image()
-        prepare = given.in_container
+        pull_image(triton_image())
+        prepare = partial(given.in_container, passed_on=env)
     else:
         prepare = partial(given.from_wheel, ensure_triton())
-    stop_named(name)
-    with ExitStack() as on_failure:
-        ports = {}
-        for service, wanted in given.wanted_ports.items():
-            ports[service] = Port(wanted, f"--{service}-port", server=name)
-            on_failure.callback(ports[service].release)
-        numbers = {service: port.number for service, port in ports.items()}
-        launch = prepare(numbers)
-        process = Supervised(
-            name,
-            launch.command,
-            env=launch.env,
-            ports=list(ports.values()),
-            shown_as=launch.shown_as,
-            cleanup=launch.cleanup,
-            explain=partial(_explain_exit, given.repositories),
-        )
-        on_failure.callback(process.stop)
-        server = TritonServer(process, numbers, [f.absolute() for f in given.repositories])
-        process.wait_until(server._started, timeout=timeout)
-        version = json.loads(server._fetch("/v2"))["version"]
-        on_failure.pop_all()
-    if NOT_HIDDEN in process.log():
-        show(lambda: _unhidden_card(server.log(NOT_HIDDEN)))
-    if not quiet:
-        show(lambda: _ready_card(version, server.in_container, process.command))
-    return server
+
+    def completed(*ports: int) -> Command:
+        explain = partial(_explain_exit, given.repositories)
+        return replace(prepare(_by_service(ports)), explain=explain)
+
+    handle = partial(TritonServer, repositories=given.repositories)
+    return launch(
+        name, completed, handle, ports=given.wanted_ports, env=env, quiet=quiet, timeout=timeout
+    )
 
 
-def _ready_card(version: str, in_container: bool, command: str) -> Output:
-    if in_container:
-        text = _(
-            "Triton {version} is running in NVIDIA's container, with the native ONNX Runtime, "
-            "LibTorch and TensorRT backends.",
-            version=version,
-        )
-    else:
-        text = _(
-            "Triton {version} is running from NVIDIA's wheel, on the CPU. Its `onnxruntime` and "
-            "`pytorch` backends are written in Python, and are not the container's native ones.",
-            version=version,
-        )
-    return card(text, tone="good", code=command)
+def _by_service(ports: Sequence[int]) -> dict[str, int]:
+    return dict(zip(SERVICES, ports, strict=True))
 
 
 def _unhidden_card(evidence: str) -> Output:

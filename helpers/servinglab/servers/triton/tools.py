@@ -13,20 +13,19 @@ from servinglab.environment.install import ensure_triton
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.machine.docker import own_user_options, triton_image
-from servinglab.servers import triton_access
-from servinglab.servers.commands import run_command
+from servinglab.servers.containers import pull_image
 from servinglab.servers.flags import Flags
 from servinglab.servers.ports import LOOPBACK
 from servinglab.servers.supervisor import Supervised, split_command
-from servinglab.servers.triton_command import container
-
-PULL_SECONDS = 2 * 3600
+from servinglab.servers.triton import access
+from servinglab.servers.triton.command import container
 
 
 def run_perf_analyzer(command: str | Sequence[str], *, timeout: float = 900) -> pd.DataFrame:
-    """Run a `perf_analyzer` command, and return the table that its `-f` writes.
+    """Run a `perf_analyzer -m MODEL -u ADDRESS` command, and return the table of its results.
 
-    Times are in microseconds. `attrs["report"]` holds what it printed.
+    That is the table that `-f` would write, with times in microseconds. `attrs["report"]` holds
+    what it printed. A failure, or running for more than `timeout` seconds, raises `ServerError`.
     """
     words = split_command(command)
     # Without -u it would load whatever listens on port 8000.
@@ -38,7 +37,7 @@ def run_perf_analyzer(command: str | Sequence[str], *, timeout: float = 900) -> 
     keys = _keys_for(Flags(words).value("-u") or "")
     with tempfile.TemporaryDirectory(prefix="servinglab-") as scratch:
         path = Path(scratch, "report.csv")
-        whole = triton_access.privately([*program, *words[1:], *keys.words, "-f", str(path)])
+        whole = access.privately([*program, *words[1:], *keys.words, "-f", str(path)])
         process = Supervised("perf_analyzer", whole, env=keys.env, shown_as=words, explain=_why)
         process.wait_for_success(timeout=timeout)
         if not path.is_file():
@@ -51,32 +50,29 @@ def run_perf_analyzer(command: str | Sequence[str], *, timeout: float = 900) -> 
 def run_in_container(
     command: str | Sequence[str], folder: str | os.PathLike[str], *, timeout: float = 1800
 ) -> str:
-    """Run a program of Triton's image, such as `trtexec`, in `folder`. Returns its output."""
+    """Run a program of Triton's image, such as `trtexec`, and return its output.
+
+    `command` runs in `folder`, where it can write. A failure, or running for more than `timeout`
+    seconds, raises `ServerError`.
+    """
     words = split_command(command)
     if not Path(folder).is_dir():
         raise BadInputError(_("There is no folder {folder}.", folder=folder))
-    pull_image()
+    pull_image(triton_image())
     options = [*own_user_options(), "--workdir", "/models"]
-    launch = container(words, {"/models": Path(folder)}, options, writable=True)
+    run = container(words, {"/models": Path(folder)}, options, writable=True)
     process = Supervised(
-        f"run {Path(words[0]).name}", launch.command, cleanup=launch.cleanup, separate_stdout=True
+        f"run {Path(words[0]).name}", run.words, cleanup=run.cleanup, separate_stdout=True
     )
     return process.output(timeout=timeout)
 
 
-def pull_image(image: str | None = None) -> None:
-    """Triton's by default. Apart from a start, because it takes far longer than a start may."""
-    image = image or triton_image()
-    if not run_command(["docker", "images", "--quiet", image], timeout=60):
-        run_command(["docker", "pull", image], timeout=PULL_SECONDS)
-
-
-def _keys_for(address: str) -> triton_access.PrivateFlags:
+def _keys_for(address: str) -> access.PrivateFlags:
     """`--shared-memory` and the trace flags call Triton's control APIs."""
-    keys = triton_access.PrivateFlags()
+    keys = access.PrivateFlags()
     host, _colon, port = address.rpartition(":")
     if host in (LOOPBACK, "localhost") and port.isdecimal():
-        for header, key in triton_access.headers({"http": int(port), "grpc": int(port)}).items():
+        for header, key in access.headers({"http": int(port), "grpc": int(port)}).items():
             keys.add("-H", f"{header}:{key}")
     return keys
 

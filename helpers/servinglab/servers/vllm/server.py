@@ -2,8 +2,7 @@
 
 import json
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -16,10 +15,12 @@ from servinglab.machine.profiles import profile
 from servinglab.sampling import PACED
 from servinglab.servers import metrics
 from servinglab.servers.handle import Server
-from servinglab.servers.ports import LOOPBACK, Port
-from servinglab.servers.supervisor import Supervised, split_command, stop_named
-from servinglab.servers.vllm_pace import NOT_PACED, REFUSER, Pace, rehearsal_pace
-from servinglab.servers.vllm_settings import ServeCommand, refuse_overrides
+from servinglab.servers.launch import Command, Env, launch
+from servinglab.servers.supervisor import Supervised, split_command
+from servinglab.servers.vllm.pace import NOT_PACED, REFUSER, Pace, rehearsal_pace
+from servinglab.servers.vllm.settings import SECRETS, ServeCommand, refuse_overrides
+
+NAME = "vLLM"  # The container's too, so that neither finds the other still holding the card.
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,22 @@ class Cache:
 
     @property
     def tokens(self) -> int:
+        """How many tokens the cache holds when it is full."""
         return self.blocks * self.block_size
 
 
 class VllmServer(Server):
-    """A running server, as `start_vllm` returns it. `with` stops it at the end of the block."""
+    """A running vLLM, as `start_vllm` returns it. `with` stops it at the end of the block.
+
+    A client needs its `url`, `model`, `api_key` and `max_model_len`. `environment` holds the
+    variables that were set for it, without keys, and `startup_seconds` how long it took to start.
+    """
 
     def __init__(self, url: str, api_key: str, process: Supervised | None = None) -> None:
-        super().__init__(url, process, {"Authorization": f"Bearer {api_key}"})
+        super().__init__(process, {"Authorization": f"Bearer {api_key}"}, url=url)
         self.api_key = api_key
         self.model = ""
         self.max_model_len = 0
-        self.startup_seconds = 0.0
         self.environment: dict[str, str] = {}
         self.paced = False
 
@@ -50,28 +55,40 @@ class VllmServer(Server):
         return f"<VllmServer {self.model} at {self.url}{', paced' if self.paced else ''}>"
 
     def metrics(self) -> dict[str, float]:
+        """Return vLLM's metrics now, by its own names. A paced engine adds the key `paced`."""
         values = super().metrics()
         values.update({PACED: 1.0} if self.paced else {})
         return values
 
     def cache(self) -> Cache:
-        settings = metrics.labels(self._fetch("/metrics"), "vllm:cache_config_info")
+        """Return the KV cache that vLLM allocated: its `blocks`, `block_size` and `tokens`."""
+        settings = metrics.labels(self.fetch("/metrics"), "vllm:cache_config_info")
         return Cache(int(settings["num_gpu_blocks"]), int(settings["block_size"]))
 
     def count_tokens(self, prompt: str | Sequence[Mapping[str, str]]) -> int:
-        """The length of a text, or of chat messages once they are in the chat template."""
+        """Return the tokens in `prompt`: a text, or chat messages with their chat template."""
         body = {"model": self.model, "prompt" if isinstance(prompt, str) else "messages": prompt}
-        return int(json.loads(self._fetch("/tokenize", body))["count"])
+        return int(json.loads(self.fetch("/tokenize", body))["count"])
 
     check_request = staticmethod(Endpoint.check_request)
 
     def connect(self) -> AbstractAsyncContextManager[Send[Request]]:
-        """What makes a server a target for `run_load`."""
-        self._fetch("/health")
+        """Open a client. `run_load` calls this, so the server can be given to it as a target."""
+        self.fetch("/health")
         return Endpoint(f"{self.url}/v1", self.model, api_key=self.api_key).connect()
 
-    def _learn_model(self) -> None:
-        page = self._fetch("/v1/models")
+    def _is_ready(self) -> bool:
+        return self.answers("/health")
+
+    def _ready_text(self) -> str:
+        seconds = self.startup_seconds
+        ready = _("Ready after {seconds:.0f} s at {url}", seconds=seconds, url=self.url)
+        if self.paced:
+            return f"{ready}\n" + _("This engine is paced: it runs no model, and its speed is set.")
+        return ready
+
+    def _finish_start(self) -> None:
+        page = self.fetch("/v1/models")
         try:
             served = json.loads(page)["data"][0]
             self.model, self.max_model_len = served["id"], served["max_model_len"]
@@ -88,51 +105,36 @@ def start_vllm(
     command: str | Sequence[str],
     *,
     url: str = "",
-    name: str = "vLLM",
+    env: Env = None,
+    name: str = NAME,
     quick_start: bool = True,
     quiet: bool = False,
     timeout: float = 900,
 ) -> VllmServer:
-    """Run a `vllm serve` command and wait until it answers.
+    """Run a `vllm serve MODEL` command, and return a `VllmServer` once it answers.
 
-    The hardware profile adds the flags that the command leaves out, and the whole command is
-    shown. A server of the same `name` is stopped first. With `url`, nothing is started and that
-    server is used as it is. `quick_start=False` runs the unmodified `vllm` program.
+    `command` is a string or a list of words. The hardware profile adds the flags that it leaves
+    out, and the whole command is shown unless `quiet` is true. The variables in `env`, such as
+    OMP_NUM_THREADS, win over the profile's. A server of the same `name` is replaced.
+    `quick_start=False` runs the unmodified `vllm` program. A start that fails, or takes more than
+    `timeout` seconds, raises `ServerError` with the cause.
+
+    With `url`, nothing is started, and that server is used as it is.
     """
     if url:
         return _attach(url)
     given = ServeCommand(split_command(command))
     if not given.paced and (pace := rehearsal_pace()):
         given = ServeCommand([*given.words, *pace.flags()])
-    wanted_port = given.wanted_port()
-    hardware = profile().name
-    api_key = _key(given.value("--api-key"))
-    refuse_overrides(hardware)  # Bad input must not cost the learner the running server.
-    stop_named(name)
-    port = Port(wanted_port, server=name)
-    full = given.completed(hardware, port.number)
-    environment = full.environment(hardware)
-    public, keys = full.without_secrets()
-    began = time.monotonic()
-    process = Supervised(
-        name,
-        public.executable(hardware, quick_start=quick_start),
-        env=environment | keys,
-        ports=[port],
-        shown_as=full.words,
-    )
-    server = VllmServer(f"http://{LOOPBACK}:{port.number}", api_key, process)
-    process.wait_until(lambda: server._answers("/health"), timeout=timeout)
-    server.startup_seconds = time.monotonic() - began
-    server.environment, server.paced = environment, full.paced
-    try:
-        server._learn_model()
-    except BaseException:
-        server.stop()
-        raise
-    if not quiet:
-        show(lambda: card(_ready(server), tone="good", code=process.command))
-    return server
+    hardware, variables = profile().name, given.user_variables(env)
+    refuse_overrides(hardware, os.environ | variables)
+
+    def completed(port: int) -> Command:
+        full = given.completed(hardware, port)
+        words = full.without_secrets()[0].executable(hardware, quick_start=quick_start)
+        return Command(words, full.environment(hardware), shown_as=full.words)
+
+    return launch_vllm(name, given, completed, variables, quiet=quiet, timeout=timeout)
 
 
 def start_paced_vllm(
@@ -140,7 +142,8 @@ def start_paced_vllm(
     *,
     step_ms: float = Pace.step_ms,
     token_ms: float = Pace.token_ms,
-    name: str = "vLLM",
+    env: Env = None,
+    name: str = NAME,
     quiet: bool = False,
     timeout: float = 900,
 ) -> VllmServer:
@@ -149,25 +152,40 @@ def start_paced_vllm(
     A step takes `step_ms`, and `token_ms` more for each token in it. The scheduler, the cache's
     blocks, the API and the metrics are vLLM's own. Every answer repeats one sentence up to its
     `max_tokens`. Load results, summaries, metrics and plots from this server are marked `paced`.
+    The other arguments and the result are those of `start_vllm`.
     """
     given = ServeCommand(split_command(command))
     for flag in filter(given.has, NOT_PACED):
         raise BadInputError(_("A paced engine runs no model. Leave out `{flag}`.", flag=flag))
     words = [*given.words, *Pace(step_ms, token_ms).flags(), "--logits-processors", REFUSER]
-    return start_vllm(words, name=name, quiet=quiet, timeout=timeout)
+    return start_vllm(words, env=env, name=name, quiet=quiet, timeout=timeout)
 
 
-def _ready(server: VllmServer) -> str:
-    seconds = server.startup_seconds
-    ready = _("Ready after {seconds:.0f} s at {url}", seconds=seconds, url=server.url)
-    if server.paced:
-        return f"{ready}\n" + _("This engine is paced: it runs no model, and its speed is set.")
-    return ready
+def launch_vllm(
+    name: str,
+    given: ServeCommand,
+    command: Callable[[int], Command],
+    variables: Mapping[str, str],
+    *,
+    quiet: bool,
+    timeout: float,
+) -> VllmServer:
+    """Launch `command`, which is some way to run `given`, with the port and key that it names."""
+    api_key = _key(given.value("--api-key") or variables.get("VLLM_API_KEY"))
+
+    def handle(process: Supervised) -> VllmServer:
+        server = VllmServer(f"http://{process.address}", api_key, process)
+        server.paced = given.paced
+        server.environment = {k: v for k, v in process.env.items() if k not in SECRETS.values()}
+        return server
+
+    ports = {"--port": given.wanted_port()}
+    return launch(name, command, handle, ports=ports, env=variables, quiet=quiet, timeout=timeout)
 
 
 def _attach(url: str) -> VllmServer:
     server = VllmServer(checked_url(url), _key(os.environ.get("CLASS_SERVER_KEY", "").strip()))
-    server._learn_model()
+    server._finish_start()
     show(
         lambda: card(
             _(
@@ -180,9 +198,9 @@ def _attach(url: str) -> VllmServer:
     return server
 
 
-def _key(flag_value: str | None) -> str:
+def _key(chosen: str | None) -> str:
     # Never OPENAI_API_KEY: that one is for another service.
-    key = flag_value or os.environ.get("VLLM_API_KEY") or "unused"
+    key = chosen or os.environ.get("VLLM_API_KEY") or "unused"
     if not (key.isascii() and key.isprintable()):
         raise BadInputError(_("An API key must be printable ASCII."))
     return key

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from servinglab.errors import BadInputError
@@ -11,9 +11,11 @@ from servinglab.machine import cuda_kernels, hardware
 from servinglab.machine.cuda import free_share
 from servinglab.machine.models import is_downloaded
 from servinglab.machine.probes import cpu_dtype
+from servinglab.servers import patches
 from servinglab.servers.flags import Flags
+from servinglab.servers.launch import Env, checked_env
 from servinglab.servers.ports import LOOPBACK
-from servinglab.servers.vllm_pace import WORKER
+from servinglab.servers.vllm.pace import WORKER
 
 _PARALLEL = ["--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp"]
 _PARALLEL += ["--data-parallel-size", "-dp", "--api-server-count"]
@@ -22,7 +24,7 @@ _MORE_DOWNLOADS += ["--download-dir", "--trust-remote-code", "--config", "--hf-c
 # Beside a fixed cache the fraction sizes nothing, but vLLM still refuses to start unless that much
 # of the card is free. Left out, it would be 0.92.
 FIXED_CACHE_SHARE = 0.05
-_SECRETS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
+SECRETS = {"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
 
 
 class ServeCommand(Flags):
@@ -62,20 +64,24 @@ class ServeCommand(Flags):
         """The command, and variables in place of its keys: every user can read a command line."""
         groups: list[list[str]] = []  # each flag, with its values
         for word in self.words:
-            if word.startswith("--") and self._flag(word) in _SECRETS:
+            if word.startswith("--") and self._flag(word) in SECRETS:
                 groups.append(word.split("=", 1))
             elif word.startswith("-") or not groups:
                 groups.append([word])
             else:
                 groups[-1].append(word)
         last = {self._flag(flag): values for flag, *values in groups}
-        moved = [flag for flag in _SECRETS if len(last.get(flag, [])) == 1]  # A variable holds one.
+        moved = [flag for flag in SECRETS if len(last.get(flag, [])) == 1]  # A variable holds one.
         kept = [word for group in groups if self._flag(group[0]) not in moved for word in group]
-        return ServeCommand(kept), {_SECRETS[flag]: last[flag][0] for flag in moved}
+        return ServeCommand(kept), {SECRETS[flag]: last[flag][0] for flag in moved}
+
+    def user_variables(self, env: Env) -> dict[str, str]:
+        """A user's `env`, checked, and the keys that `without_secrets` takes out of the command."""
+        return checked_env(env, list(private_variables(offline=False))) | self.without_secrets()[1]
 
     def executable(self, profile_name: str, *, quick_start: bool) -> list[str]:
         if quick_start and (self.paced or (profile_name == "cpu" and self._one_worker)):
-            script = Path(__file__).with_name("vllm_quick.py")
+            script = patches.FOLDER / "vllm_quick.py"
             return [sys.executable, "-P", str(script), *self.words[1:]]
         return self.words
 
@@ -106,9 +112,9 @@ class ServeCommand(Flags):
         return flags
 
 
-def refuse_overrides(profile_name: str) -> None:
+def refuse_overrides(profile_name: str, variables: Mapping[str, str] = os.environ) -> None:
     """Left in the shell, this would silently override a lesson's --kv-cache-memory-bytes."""
-    if profile_name == "cpu" and "VLLM_CPU_KVCACHE_SPACE" in os.environ:
+    if profile_name == "cpu" and "VLLM_CPU_KVCACHE_SPACE" in variables:
         raise BadInputError(
             _("Unset VLLM_CPU_KVCACHE_SPACE. It would override `--kv-cache-memory-bytes`.")
         )
