@@ -43,7 +43,8 @@ def test_the_architecture_page_names_every_room_in_this_order():
     rooms = {path.stem for path in [*PACKAGE.glob("*.py"), *PACKAGE.glob("[!_]*/")]} - {"locales"}
     assert rooms == set().union(*LAYERS)
     page = (ROOT / "docs/architecture.md").read_text()
-    rows = re.findall(r"^\| (`.*?) \|", page.partition("## The package")[2], re.MULTILINE)
+    table = page.partition("## The package")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     assert [set(re.findall(r"`(\w+)", row)) for row in rows] == LAYERS[1:]
     folders = re.findall(r"^\| `([\w.]+)/", page.partition("## The package")[0], re.MULTILINE)
     assert set(folders) >= {path.name for path in ROOT.glob("[!.]*/")} - {"dist"}

@@ -73,7 +73,7 @@ def test_a_share_with_one_series_keeps_its_plain_name():
 
 def test_asking_for_the_total_of_a_share_names_its_series(monkeypatch):
     server = VllmServer("http://127.0.0.1:9", "unused")
-    monkeypatch.setattr(server, "_fetch", lambda *path, **options: PAGE)
+    monkeypatch.setattr(server, "_request", lambda *path, **options: PAGE)
     with server.watch() as recording:
         values = server.metrics()
     for ask in (values.__getitem__, recording.peak):

@@ -23,7 +23,9 @@ RELIES_ON = {
             "has_ray_client = get_ray_client_dependency_error() is None",
         ],
         "ray/_private/services.py": ["if not ray_constants.ENABLE_RAY_CLUSTER:"],
-        "ray/_common/usage/usage_lib.py": ['expanduser("~/ray_bootstrap_config.yaml")'],
+        "ray/dashboard/modules/usage_stats/usage_stats_head.py": [
+            'expanduser("~/ray_bootstrap_config.yaml")'
+        ],
     },
     "servers/patches/ray_loopback.py": {
         "ray/serve/_private/replica.py": [
