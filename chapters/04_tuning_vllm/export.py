@@ -6,7 +6,7 @@ from pathlib import Path
 from servinglab.export.project import Project
 from servinglab.export.vllm_hardware import memory_setting, write_hardware_script
 from servinglab.machine.profiles import profile
-from servinglab.servers.vllm_settings import ServeCommand
+from servinglab.servers.vllm.settings import ServeCommand
 
 
 def write_settings(folder: Path) -> None:

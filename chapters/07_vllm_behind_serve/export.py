@@ -7,7 +7,7 @@ import yaml
 from servinglab.export.project import Project
 from servinglab.export.vllm_hardware import memory_setting, write_hardware_script
 from servinglab.machine.profiles import profile
-from servinglab.servers.ray_vllm import vllm_replica
+from servinglab.servers.ray import vllm_replica
 
 MOST_ONGOING = 256  # what vLLM runs at once on most cards
 

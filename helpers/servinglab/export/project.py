@@ -16,8 +16,8 @@ from servinglab.paths import PACKAGE, deploy_folder
 
 # The files of this package that a template's scripts run.
 _TEMPLATE_SOURCES = {
-    "ray": ["servers/ray_node.py", "servers/ray_loopback.py"],
-    "triton": ["apps/triton_backend.py", "servers/triton_private.py"],
+    "ray": ["servers/patches/ray_node.py", "servers/patches/ray_loopback.py"],
+    "triton": ["apps/triton_backend.py", "servers/triton/triton_private.py"],
 }
 _CLUTTER = shutil.ignore_patterns("__pycache__", ".*")
 _WITH_TORCH = ("pytorch", "torchvision", "gperftools", "gxx", "sysroot_linux-64")

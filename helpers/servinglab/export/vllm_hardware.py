@@ -7,7 +7,7 @@ from pathlib import Path
 from servinglab.machine.cuda import USUAL_SHARE
 from servinglab.machine.hardware import total_memory
 from servinglab.machine.profiles import profile
-from servinglab.servers.vllm_settings import variables
+from servinglab.servers.vllm.settings import variables
 
 
 def memory_setting() -> dict[str, float]:
