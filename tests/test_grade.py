@@ -18,7 +18,7 @@ from handing_in import NAME, PAGED, RIGHT, WRONG, gathered, hand_in, rows_of, zi
 from servinglab.book.execute import load
 from servinglab.book.saved import SavedCell, read_saved
 from servinglab.book.workspace import fill
-from servinglab.chapters import all_chapters, select
+from servinglab.chapters import all_chapters, name_in, select
 from servinglab.classroom import grading
 from servinglab.classroom.answers import Answers
 from servinglab.classroom.grading import best_marks, grade
@@ -317,7 +317,7 @@ def test_every_check_reports_under_the_name_that_is_looked_for(chapter):
             assert case_named(name).name == name
         else:
             check = getattr(importlib.import_module(f"servinglab.checks.{module}"), name)
-            assert (check.__module__, check.__name__) == (f"servinglab.checks.{module}", name)
+            assert (name_in(check.__module__), check.__name__) == (module, name)
 
 
 def test_our_solution_is_flagged_however_it_was_saved(monkeypatch):
