@@ -1,3 +1,4 @@
+import gzip
 import html
 import io
 import random
@@ -20,8 +21,9 @@ from diagnose_samples import (
     table,
 )
 from servinglab import display, i18n
-from servinglab.book.messages import messages_in
-from servinglab.diagnose import serve, startup, triton
+from servinglab.book.messages import chapter_messages
+from servinglab.chapters import Chapter
+from servinglab.diagnose import startup, triton
 from servinglab.diagnose.decoding import PIECE
 from servinglab.diagnose.phrases import wordings
 from servinglab.diagnose.report import diagnose_log, diagnose_stream
@@ -145,6 +147,37 @@ def test_a_notebook_is_read_for_its_outputs_only():
     assert finding.evidence == "OSError: [Errno 98] Address already in use"
 
 
+def test_a_notebook_that_is_cut_short_or_too_large_says_what_to_do(monkeypatch):
+    monkeypatch.setattr("servinglab.diagnose.notebook.LARGEST_MB", 1)
+    for text in (notebook({"text": OUT_OF_MEMORY})[:-9], notebook({"text": "x" * 10**6})):
+        with pytest.raises(BadInputError, match="into a text file"):
+            diagnose_log(text)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda log: log.encode("utf-16"),
+        lambda log: gzip.compress(log.encode("utf-16")),
+        lambda log: notebook({"text": log}).encode("utf-16"),
+        lambda log: notebook({"text": log}).encode("utf-8-sig"),
+    ],
+)
+def test_a_byte_order_mark_keeps_every_character_of_the_evidence(saved):
+    line = f"오류 😀 {OUT_OF_MEMORY}"
+    assert diagnose_log(saved(line)).findings == diagnose_log(line).findings
+
+
+def test_a_log_that_was_added_to_or_cut_short_is_still_read():
+    start, error = VLLM_START.encode(), f"\n{OUT_OF_MEMORY}\n"
+    for content in (
+        start + error.encode("utf-16-le"),  # PowerShell's `>>`
+        gzip.compress(start) + bytes(9) + gzip.compress(error.encode()),
+        gzip.compress(start + error.encode())[:-4],
+    ):
+        assert diagnose_log(content).causes == ["cuda-out-of-memory"]
+
+
 def test_an_exception_is_read_with_its_chain():
     error = RuntimeError("The start failed.")
     error.__cause__ = OSError(98, "Address already in use")
@@ -171,22 +204,14 @@ def test_an_error_is_found_wherever_the_log_is_cut(separator):
         assert "To serve at least" in finding.evidence and len(finding.evidence) <= 600
 
 
-class Repeated(io.RawIOBase):
-    def __init__(self, text, pieces):
-        self.piece, self.left = (text * (PIECE // len(text))).encode(), pieces
-
-    def read(self, _size):
-        self.left -= 1
-        return self.piece if self.left >= 0 else b""
-
-
 @pytest.mark.parametrize("text", [VLLM_START + SERVING, "x", OUT_OF_MEMORY + "\n", "KeyError: 1\n"])
 def test_memory_does_not_grow_with_the_log(text):
     diagnose_log(text)
     peaks = []
     for pieces in (3, 9):
+        stream = io.BytesIO((text * (pieces * PIECE // len(text))).encode())
         tracemalloc.start()
-        diagnose_stream(Repeated(text, pieces))
+        diagnose_stream(stream)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + PIECE
@@ -235,11 +260,12 @@ def test_words_are_translated_when_they_are_shown(monkeypatch):
 
 
 def test_the_build_collects_deferred_messages(tmp_path):
-    (tmp_path / "a.py").write_text('Later("one " "two"); _("three")')
-    assert messages_in(tmp_path) == ["one two", "three"]
-    (tmp_path / "a.py").write_text("Later(text)")
+    (chapter := Chapter(tmp_path, "50_trial")).source.mkdir(parents=True)
+    (chapter.source / "a.py").write_text('Later("one " "two"); _("three")')
+    assert chapter_messages(chapter) == ["one two", "three"]
+    (chapter.source / "a.py").write_text("Later(text)")
     with pytest.raises(BookError, match="`Later` takes one literal"):
-        messages_in(tmp_path)
+        chapter_messages(chapter)
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.cause)
@@ -256,6 +282,6 @@ def test_the_supervisor_gives_the_same_advice():
     log = next(case[1] for case in CASES if "7344" in case[1])
     assert "Set `--max-model-len` to 7344 or less" in startup.explain(log, 1)
     assert "killed from outside" in startup.explain('"POST /a HTTP/1.1" 422 Unprocessable', 137)
-    assert serve.explain(replica("KeyError: 'WEIGHTS'")) == "> KeyError: 'WEIGHTS'"
+    assert startup.explain(replica("KeyError: 'WEIGHTS'")) == "> KeyError: 'WEIGHTS'"
     assert "not in the format" in triton.explain_load("Protobuf parsing failed.", "")
     assert "flag or its value" in triton.explain_start("triton: unrecognized option '--a'", 1)

@@ -1,11 +1,13 @@
 """Explain a log: what went wrong, the line that proves it, and the fix."""
 
 import argparse
+import io
 import json
 import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
@@ -30,7 +32,7 @@ def main(arguments: argparse.Namespace) -> int:
             _("Name a log file, or pipe one in: `docker logs NAME 2>&1 | servinglab diagnose`.")
         )
     else:
-        diagnosis = diagnose_stream(sys.stdin.buffer)
+        diagnosis = diagnose_stream(cast(io.BufferedReader, sys.stdin.buffer))
     report: dict[str, object] = {"findings": list(map(asdict, diagnosis.findings))}
     if diagnosis.suspects:
         report["suspects"] = diagnosis.suspects

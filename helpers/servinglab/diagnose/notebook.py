@@ -1,69 +1,52 @@
-"""The outputs of a saved notebook. `json` would hold the whole file, so this walks it instead."""
+"""Takes the outputs from a saved notebook, whose source and prose are no evidence."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
+from servinglab.diagnose.decoding import HEAD, pieces_of_text
+from servinglab.errors import BadInputError
+from servinglab.i18n import _
+
+LARGEST_MB = 200  # Unlike a log, a notebook is held in memory.
 _START = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells"\s*:\s*\[|nbformat(?:_minor)?"\s*:'
     rb'|metadata"\s*:.*"(?:kernelspec|language_info|nbformat|cells)"\s*:)',
     re.DOTALL,
 )
-_MARK = re.compile(rb'["{}\[\]:,](?<!\x1b\[)')
-_STRING = re.compile(rb'[^"\\]*(?:\\.[^"\\]*){0,1000}', re.DOTALL)
-# What follows each string of these fields. The lines of a text already end in a line break.
-_ENDINGS = {
-    b"text": b"",
-    b"text/plain": b"",
-    b"traceback": b"\n",
-    b"ename": b": ",
-    b"evalue": b"\n",
-}
-_LONGEST_KEY = 20
-_DEEPEST = 1000
 
 
-def begins(head: bytes) -> bool:
-    return bool(_START.match(head))
-
-
-def outputs(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Printed text and tracebacks, still JSON-escaped. Never a cell's source."""
-    path: list[bytes] = []  # The key under which each open bracket sits.
-    key = string = rest = b""
-    in_string = wanted = False
+def outputs_if_notebook(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Return a notebook's printed text and tracebacks, and any other text as it is."""
+    first = next(pieces, b"")
+    if not _START.match(first[:HEAD]):
+        return chain([first], pieces)
+    content = bytearray(first)
     for piece in pieces:
-        data, at, found = rest + piece, 0, []
-        while True:
-            if in_string:
-                body = _STRING.match(data, at)
-                assert body
-                at = body.end()
-                string = (string + body[0])[:_LONGEST_KEY]
-                if wanted:
-                    found.append(body[0])
-                if data[at : at + 1] == b'"':
-                    at, in_string = at + 1, False
-                    if wanted:
-                        found.append(_ENDINGS[key or path[-1]] or (b"\n" if key else b""))
-                elif at >= len(data) - 1:
-                    break
-            elif mark := _MARK.search(data, at):
-                at, sign = mark.end(), mark[0]
-                if sign == b'"':
-                    in_string, string = True, b""
-                    wanted = path[3:4] == [b"outputs"] and (key or path[-1]) in _ENDINGS
-                elif sign in b":,":
-                    key = string if sign == b":" else b""
-                elif sign in b"{[":
-                    if len(path) < _DEEPEST:
-                        path.append(key)
-                    key = b""
-                else:
-                    if path and path.pop() in _ENDINGS:
-                        found.append(b"\n")
-                    key = b""
-            else:
-                at = len(data)
-                break
-        rest = data[at:]
-        yield b"".join(found)
+        content += piece
+        if len(content) > LARGEST_MB * 10**6:
+            raise _unreadable(f"> {LARGEST_MB} MB")
+    try:
+        cells = json.loads(content.decode("utf-8-sig", "replace"), strict=False)["cells"]
+        outputs = (output for cell in cells for output in cell.get("outputs") or [])
+        return pieces_of_text("\n".join(filter(None, chain.from_iterable(map(_texts, outputs)))))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise _unreadable(f"{type(error).__name__}: {error}") from None
+
+
+def _texts(output: Any) -> Iterator[str]:
+    yield "".join(output.get("text", ""))
+    yield "".join(output.get("data", {}).get("text/plain", ""))
+    yield ": ".join(filter(None, [output.get("ename"), output.get("evalue")]))
+    yield from output.get("traceback", [])
+
+
+def _unreadable(reason: str) -> BadInputError:
+    message = _(
+        "This notebook is damaged or too large ({reason}). Copy the output with the error into a "
+        "text file, and give that.",
+        reason=reason,
+    )
+    return BadInputError(message)

@@ -1,14 +1,14 @@
 """`diagnose_log`, and how its answer reads in a terminal and in a notebook."""
 
+import io
 import os
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import BinaryIO
 
 from servinglab.diagnose.cleaning import plain, without_prefixes
-from servinglab.diagnose.decoding import PIECE, text_of
+from servinglab.diagnose.decoding import pieces_of_file, pieces_of_text
+from servinglab.diagnose.notebook import outputs_if_notebook
 from servinglab.diagnose.rule import Rank
 from servinglab.diagnose.safety import shown
 from servinglab.diagnose.scan import Proof, scan
@@ -104,22 +104,22 @@ def diagnose_log(log: str | bytes | os.PathLike[str] | BaseException) -> Diagnos
             raise BadInputError(_("Cannot read the log {path}: {reason}", **where)) from None
     if isinstance(log, BaseException):
         log = "".join(traceback.format_exception(log))
-    if not isinstance(log, str | bytes):
-        kind = type(log).__name__
-        raise BadInputError(
-            _("Give a log's text, a `Path` or an exception, not {kind}.", kind=kind)
-        )
-    pieces = (log[at : at + PIECE] for at in range(0, len(log), PIECE))
-    encoded = (each.encode(errors="replace") if isinstance(each, str) else each for each in pieces)
-    return _diagnose(text_of(encoded, is_text=isinstance(log, str)))
+    if isinstance(log, str):
+        return _diagnose(pieces_of_text(log))
+    if isinstance(log, bytes):
+        return diagnose_stream(io.BytesIO(log))
+    kind = type(log).__name__
+    raise BadInputError(_("Give a log's text, a `Path` or an exception, not {kind}.", kind=kind))
 
 
-def diagnose_stream(stream: BinaryIO) -> Diagnosis:
-    """The same for an open file or a pipe, which is read once."""
-    return _diagnose(text_of(iter(partial(stream.read, PIECE), b"")))
+def diagnose_stream(stream: io.BufferedIOBase) -> Diagnosis:
+    """Diagnose an open file or a pipe, which is read once and then closed."""
+    return _diagnose(pieces_of_file(stream))
 
 
-def _diagnose(text: Iterable[bytes]) -> Diagnosis:
+def _diagnose(pieces: Iterable[bytes]) -> Diagnosis:
+    # NUL pads a rotated log. It is also every other byte of what PowerShell's `>>` adds to one.
+    text = outputs_if_notebook(piece.replace(b"\0", b"") for piece in pieces)
     suspects = Suspects()
     proofs = scan(map(without_prefixes, suspects.watch(plain(text))))
     return Diagnosis(proofs, suspects.lines(), empty=not suspects.saw_text)

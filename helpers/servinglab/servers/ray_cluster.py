@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from servinglab.diagnose import serve as diagnosis
+from servinglab.diagnose import startup
 from servinglab.display import Progress
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
@@ -176,7 +176,7 @@ class RayCluster(ABC):
 
     def _error(self, headline: str, name: str) -> ServerError:
         messages = self._messages(name)
-        cause = diagnosis.explain(messages)
+        cause = startup.explain(messages)
         return ServerError(f"{headline}\n{cause}", cause=cause, log=messages)
 
     def _messages(self, name: str) -> str:
