@@ -43,6 +43,11 @@ def test_the_root_cause_comes_first_with_its_numbers(cause, log, fix):
     assert first.evidence and first.why and first.chapter in ("18", "19", "20")
 
 
+def test_a_finding_points_to_the_chapter_that_diagnoses_its_servers():
+    chapters = {OUT_OF_MEMORY: "18", "AF_UNIX path too long": "19", "Address already in use": "20"}
+    assert {log: diagnose_log(log).findings[0].chapter for log in chapters} == chapters
+
+
 def test_every_cause_has_a_sample():
     assert {rule.cause for rule in RULES} == BROKEN.keys()
 
@@ -273,9 +278,10 @@ def test_a_rule_is_well_formed(rule):
     phrases = (*rule.says, *rule.unless, *rule.needs, *rule.lacks, *rule.cleared_by, *rule.details)
     for wording in wordings(phrases):
         assert wording.regex and wording.literals[0], "A phrase begins with plain text."
-    assert rule.why() and rule.fix[-1]()
+    assert rule.why() and rule.fix()
     # A supervisor's error holds this advice, and may itself be diagnosed.
-    assert not diagnose_log(" ".join(each.english for each in (rule.why, *rule.fix))).causes
+    advice = (rule.why, rule.fix, *rule.detailed_fixes)
+    assert not diagnose_log(" ".join(each.english for each in advice)).causes
 
 
 def test_the_supervisor_gives_the_same_advice():

@@ -136,7 +136,8 @@ def _require_known_names(chapter: Chapter) -> None:
     """A slip of the pen would silently keep the chapter out of CI."""
     about = chapter.about
     servers, uses = about.get("servers"), about.get("uses", [])
-    problems = [f"`{key}` is not a key" for key in about.keys() - {"servers", "uses", "rehearsal"}]
+    known = {"servers", "uses", "rehearsal", "diagnoses"}
+    problems = [f"`{key}` is not a key" for key in about.keys() - known]
     if not (isinstance(servers, list) and all(str(each) in SERVERS for each in servers)):
         problems.append(f"`servers` must be a list of names from {', '.join(SERVERS)}")
     if not (isinstance(uses, list) and all(any(PACKAGE.glob(str(each))) for each in uses)):

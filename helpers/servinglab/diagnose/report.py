@@ -2,14 +2,16 @@
 
 import io
 import os
+import re
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from servinglab.chapters import all_chapters
 from servinglab.diagnose.cleaning import plain, without_prefixes
 from servinglab.diagnose.decoding import pieces_of_file, pieces_of_text
 from servinglab.diagnose.notebook import outputs_if_notebook
-from servinglab.diagnose.rule import Rank
+from servinglab.diagnose.rule import Rank, Rule
 from servinglab.diagnose.safety import shown
 from servinglab.diagnose.scan import Proof, scan
 from servinglab.diagnose.suspects import Suspects
@@ -43,7 +45,7 @@ class Diagnosis:
     def findings(self) -> list[Finding]:
         """One for each cause, with the root first, in the current language."""
         return [
-            Finding(each.rule.cause, each.evidence, each.why(), each.fix(), each.rule.chapter)
+            Finding(each.rule.cause, each.evidence, each.why(), each.fix(), _chapter_for(each.rule))
             for each in self.proofs
         ]
 
@@ -123,3 +125,14 @@ def _diagnose(pieces: Iterable[bytes]) -> Diagnosis:
     suspects = Suspects()
     proofs = scan(map(without_prefixes, suspects.watch(plain(text))))
     return Diagnosis(proofs, suspects.lines(), empty=not suspects.saw_text)
+
+
+def _chapter_for(rule: Rule) -> str:
+    """Return the number of the chapter that `diagnoses` the rule's family of servers."""
+    # The diagnoser runs on Python 3.10, which has no TOML parser.
+    listed = re.compile(rf"""^diagnoses *= *\[[^]]*["']{rule.family}["']""", re.MULTILINE)
+    for chapter in all_chapters():
+        for about in chapter.source.glob("chapter.toml"):
+            if listed.search(about.read_text("utf-8-sig", "replace")):
+                return f"{chapter.number:02}"
+    return "?"

@@ -32,7 +32,7 @@ class Rule:
     """
 
     cause: str
-    chapter: str
+    family: str  # vllm, ray, triton or web. A chapter.toml lists those that it `diagnoses`.
     rank: Rank = Rank.ROOT
     says: Phrases  # Any of these is the evidence,
     unless: Phrases = ()  # but not where one of these overlaps it.
@@ -42,4 +42,5 @@ class Rule:
     details: Phrases = ()  # Near the evidence, these hold more {fields}.
     compute: Callable[[Values], Values] | None = None  # Makes more fields from those found.
     why: Later
-    fix: tuple[Later, ...]  # The first whose fields are all known is used. The last has none.
+    fix: Later
+    detailed_fixes: tuple[Later, ...] = ()  # The first whose {fields} were found replaces `fix`.

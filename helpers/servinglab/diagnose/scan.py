@@ -33,11 +33,11 @@ class Proof:
         return self.rule.why()
 
     def fix(self) -> str:
-        for message in self.rule.fix:
+        for message in self.rule.detailed_fixes:
             fields = {name for _text, name, *_rest in Formatter().parse(message.english) if name}
             if fields <= self.values.keys():
-                break
-        return message(**self.values)
+                return message(**self.values)
+        return self.rule.fix()
 
 
 def scan(pieces: Iterable[bytes]) -> list[Proof]:

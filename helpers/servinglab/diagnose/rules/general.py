@@ -10,20 +10,20 @@ _bad_flag = partial(
     rule,
     cause="bad-flag",
     why=Later("A flag or its value is not accepted."),
-    fix=(Later("Check the spelling."),),
+    fix=Later("Check the spelling."),
 )
 
 RULES = (
     _bad_flag(
-        chapter="18",
+        family="vllm",
         says=(
             ": error: (unrecognized arguments|argument -|ambiguous option)",
             "error: the following arguments are required",
         ),
     ),
-    _bad_flag(chapter="19", says=("Error: No such option", "Error: Invalid value for -")),
+    _bad_flag(family="ray", says=("Error: No such option", "Error: Invalid value for -")),
     _bad_flag(
-        chapter="20",
+        family="triton",
         says=(
             "unrecognized option -",
             "option -~ (is ambiguous; possibilities|requires an argument)",
@@ -33,7 +33,7 @@ RULES = (
     ),
     rule(
         cause="import-error",
-        chapter="19",
+        family="ray",
         says=(
             "ModuleNotFoundError: No module named",
             "ImportError: (cannot import name|No module named)",
@@ -44,11 +44,9 @@ RULES = (
         # Optional packages are probed with an import, and the failure is logged as a warning.
         cleared_by=("Application startup complete", "Started HTTPService", "Model loading took"),
         why=Later("Python cannot import a module, or a name in it, where the server runs."),
-        fix=(
-            Later(
-                "Install the package in the server's environment. For your own code, check the "
-                "`module:name` path and the folder that the server starts in."
-            ),
+        fix=Later(
+            "Install the package in the server's environment. For your own code, check the "
+            "`module:name` path and the folder that the server starts in."
         ),
     ),
 )

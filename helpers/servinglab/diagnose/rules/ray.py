@@ -6,7 +6,7 @@ from servinglab.diagnose.rule import Rank, Rule
 from servinglab.diagnose.rules.signs import RAY_UP, SERVING, TRITON, VLLM_LOADED
 from servinglab.i18n import Later
 
-rule = partial(Rule, chapter="19")
+rule = partial(Rule, family="ray")
 
 NO_HEAD = (
     "Unable to connect to GCS",
@@ -37,9 +37,9 @@ _no_resources = partial(
     cause="resources-unavailable",
     details=("required for each replica: {needed:list}, (total|) resources available",),
     why=Later("No node has what a replica reserves."),
-    fix=(
+    fix=Later("Reserve less, or add a node."),
+    detailed_fixes=(
         Later("Reserve less, or add a node. Each replica asks for `{needed}`; see `ray status`."),
-        Later("Reserve less, or add a node."),
     ),
 )
 _gcs = partial(
@@ -52,14 +52,14 @@ _gcs = partial(
         "GCS (ray head|) at {address:word}. Check",
     ),
     why=Later("This process cannot reach the head node's control store (GCS)."),
-    fix=(
+    fix=Later(
+        "Check that the head is running, that the address is the one `ray start --head` "
+        "printed, and that no firewall blocks the port."
+    ),
+    detailed_fixes=(
         Later(
             "Check that a head is running at `{address}`, with `ray status` on that machine, and "
             "that no firewall blocks the port."
-        ),
-        Later(
-            "Check that the head is running, that the address is the one `ray start --head` "
-            "printed, and that no firewall blocks the port."
         ),
     ),
 )
@@ -78,10 +78,8 @@ RULES = (
         unless=("Python patch version mismatch: (The cluster|… This process on)",),
         details=("cluster was started with: Ray: {ray:word} Python: {python:word} This process",),
         why=Later("Every process in a cluster must run the same versions of Ray and Python."),
-        fix=(
-            Later("Use Ray {ray} and Python {python} here, as the cluster does."),
-            Later("Install the cluster's versions of Ray and Python here."),
-        ),
+        fix=Later("Install the cluster's versions of Ray and Python here."),
+        detailed_fixes=(Later("Use Ray {ray} and Python {python} here, as the cluster does."),),
     ),
     rule(
         cause="socket-path-too-long",
@@ -94,9 +92,7 @@ RULES = (
             "Ray keeps its sockets in its temporary folder, and a socket's path can have only "
             "about 107 bytes."
         ),
-        fix=(
-            Later("Choose a short folder with `--temp-dir` or `RAY_TMPDIR`, such as `/tmp/ray`."),
-        ),
+        fix=Later("Choose a short folder with `--temp-dir` or `RAY_TMPDIR`, such as `/tmp/ray`."),
     ),
     rule(
         cause="node-out-of-memory",
@@ -112,11 +108,9 @@ RULES = (
         ),
         unless=(": 0 Workers (tasks / actors) killed due to memory pressure",),
         why=Later("The node's RAM passed the memory monitor's threshold, so Ray killed a worker."),
-        fix=(
-            Later(
-                "Run fewer replicas or requests on each node, make each use less, or add RAM. "
-                "Raising `memory` only reserves it, and turning the monitor off frees none."
-            ),
+        fix=Later(
+            "Run fewer replicas or requests on each node, make each use less, or add RAM. "
+            "Raising `memory` only reserves it, and turning the monitor off frees none."
         ),
     ),
     rule(
@@ -137,11 +131,9 @@ RULES = (
             "Ray pickles a deployment, its arguments and the globals it uses. One of them, such as "
             "a lock or a connection, cannot be pickled."
         ),
-        fix=(
-            Later(
-                "Create that object in `__init__`, and pass only plain settings. "
-                "`ray.util.inspect_serializability` finds it."
-            ),
+        fix=Later(
+            "Create that object in `__init__`, and pass only plain settings. "
+            "`ray.util.inspect_serializability` finds it."
         ),
     ),
     rule(
@@ -167,11 +159,9 @@ RULES = (
         ),
         cleared_by=_APP_RUNNING,
         why=Later("The replica's constructor or first health check raises an error each time."),
-        fix=(
-            Later(
-                "Read the last exception in the traceback that `serve status` shows, and mend "
-                "that. Creating the class outside Ray reproduces it sooner."
-            ),
+        fix=Later(
+            "Read the last exception in the traceback that `serve status` shows, and mend "
+            "that. Creating the class outside Ray reproduces it sooner."
         ),
     ),
     _gcs(says=NO_HEAD),
@@ -223,6 +213,6 @@ RULES = (
         says=("OutOfDiskError:", "Local disk is full", "[Errno 28] No space left on device"),
         lacks=("/dev/shm", "shared memory"),
         why=Later("The disk is full. Ray also needs it when its object store spills."),
-        fix=(Later("Free some space, or point `--temp-dir` and `HF_HOME` at a larger disk."),),
+        fix=Later("Free some space, or point `--temp-dir` and `HF_HOME` at a larger disk."),
     ),
 )

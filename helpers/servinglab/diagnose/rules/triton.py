@@ -6,12 +6,12 @@ from servinglab.diagnose.rule import Rank, Rule
 from servinglab.diagnose.rules.signs import OUT_OF_GPU_MEMORY, TRITON
 from servinglab.i18n import Later
 
-rule = partial(Rule, chapter="20")
+rule = partial(Rule, family="triton")
 _no_version = partial(
     rule,
     cause="no-model-version",
     why=Later("No version folder matches the config's `version_policy`."),
-    fix=(Later("Put the model's file in a numbered folder, such as `MODEL/1/model.onnx`."),),
+    fix=Later("Put the model's file in a numbered folder, such as `MODEL/1/model.onnx`."),
 )
 
 RULES = (
@@ -21,18 +21,16 @@ RULES = (
         needs=TRITON,
         lacks=("gpu_memory_utilization", "-packages/vllm/"),
         why=Later("Triton's models, their instances and their batches need more than the GPU has."),
-        fix=(
-            Later(
-                "Lower `count` in `instance_group` or `max_batch_size`, load fewer models, or "
-                "export the model in FP16."
-            ),
+        fix=Later(
+            "Lower `count` in `instance_group` or `max_batch_size`, load fewer models, or "
+            "export the model in FP16."
         ),
     ),
     rule(
         cause="no-device-detected",
         says=("KIND_GPU but no GPUs are available", "specifies invalid or unsupported gpu id"),
         why=Later("This server has no GPU."),
-        fix=(Later("Use `KIND_CPU`, or leave `kind` out."),),
+        fix=Later("Use `KIND_CPU`, or leave `kind` out."),
     ),
     rule(
         cause="config-parse-error",
@@ -46,14 +44,14 @@ RULES = (
         why=Later(
             "`config.pbtxt` is not valid protobuf text, or names a field that does not exist."
         ),
-        fix=(
+        fix=Later(
+            "Look in `config.pbtxt` for a misspelt field, a missing bracket or an unfilled "
+            "placeholder."
+        ),
+        detailed_fixes=(
             Later(
                 "Mend `config.pbtxt` at or just before line {line}, column {column}. Look for a "
                 "misspelt field, a missing bracket or an unfilled placeholder."
-            ),
-            Later(
-                "Look in `config.pbtxt` for a misspelt field, a missing bracket or an unfilled "
-                "placeholder."
             ),
         ),
     ),
@@ -77,27 +75,23 @@ RULES = (
             "backend is no longer (supported|included|available)",
         ),
         why=Later("There is no such backend here."),
-        fix=(
-            Later(
-                "Check its name in the config. If it is right, use a Triton image that has it; "
-                "TensorRT needs the container."
-            ),
+        fix=Later(
+            "Check its name in the config. If it is right, use a Triton image that has it; "
+            "TensorRT needs the container."
         ),
     ),
     rule(
         cause="backend-missing",
         says=("unexpected platform type",),
         why=Later("Triton knows no platform of that name."),
-        fix=(
-            Later('Write `backend: "onnxruntime"` or `backend: "pytorch"` in place of `platform`.'),
-        ),
+        fix=Later('Write `backend: "onnxruntime"` or `backend: "pytorch"` in place of `platform`.'),
     ),
     rule(
         cause="backend-missing",
         rank=Rank.REQUEST,
         says=("Could not determine backend for model", "must specify platform or backend"),
         why=Later("The config does not say which backend runs this model."),
-        fix=(Later("Add `backend` to `config.pbtxt`. If the folder is no model, move it away."),),
+        fix=Later("Add `backend` to `config.pbtxt`. If the folder is no model, move it away."),
     ),
     rule(
         cause="onnx-version-unsupported",
@@ -110,10 +104,10 @@ RULES = (
         ),
         details=("max supported IR version: {ir}", "is till opset {opset}"),
         why=Later("The ONNX file is newer than the ONNX Runtime in this Triton."),
-        fix=(
+        fix=Later("Export the model with an older opset and IR version, or use a newer Triton."),
+        detailed_fixes=(
             Later("Save the model with `ir_version` {ir} or less, or use a newer Triton."),
             Later("Export the model with `opset_version` {opset} or less, or use a newer Triton."),
-            Later("Export the model with an older opset and IR version, or use a newer Triton."),
         ),
     ),
     rule(
@@ -128,9 +122,9 @@ RULES = (
             "can not specify batch size > 1 as the model does not support batching",
         ),
         why=Later("One request has more rows than the model's `max_batch_size`."),
-        fix=(
+        fix=Later("Send fewer rows in each request, or raise `max_batch_size`."),
+        detailed_fixes=(
             Later("Send at most {most} rows in each request, or raise `max_batch_size`."),
-            Later("Send fewer rows in each request, or raise `max_batch_size`."),
         ),
     ),
     rule(
@@ -158,11 +152,9 @@ RULES = (
         why=Later(
             "An input or output has different names in the model, the config and the request."
         ),
-        fix=(
-            Later(
-                "Use the names inside the model's file in both `config.pbtxt` and the request. "
-                "`GET /v2/models/MODEL` lists those of a loaded model."
-            ),
+        fix=Later(
+            "Use the names inside the model's file in both `config.pbtxt` and the request. "
+            "`GET /v2/models/MODEL` lists those of a loaded model."
         ),
     ),
     rule(
@@ -183,11 +175,9 @@ RULES = (
             "(output|input) ~ has (datatype|data type) ~ (expected|but)",
         ),
         why=Later("A tensor has different data types in the model, the config and the request."),
-        fix=(
-            Later(
-                "Use the model's data type in `config.pbtxt` and in the request, and cast the "
-                "array to it. NumPy's default is float64; FP32 needs `astype(np.float32)`."
-            ),
+        fix=Later(
+            "Use the model's data type in `config.pbtxt` and in the request, and cast the "
+            "array to it. NumPy's default is float64; FP32 needs `astype(np.float32)`."
         ),
     ),
     rule(
@@ -223,14 +213,14 @@ RULES = (
             "array shape [~], expected {shape:shape}",
         ),
         why=Later("A tensor has different shapes in the model, the config and the request."),
-        fix=(
+        fix=Later(
+            "Match the model's shape. If `max_batch_size` is above 0, a request includes the "
+            "batch dimension and `dims` leaves it out."
+        ),
+        detailed_fixes=(
             Later(
                 "Make the shape `{shape}`, where -1 is any size. If `max_batch_size` is above 0, a "
                 "request includes the batch dimension and `dims` leaves it out."
-            ),
-            Later(
-                "Match the model's shape. If `max_batch_size` is above 0, a request includes the "
-                "batch dimension and `dims` leaves it out."
             ),
         ),
     ),
@@ -246,11 +236,9 @@ RULES = (
             "requested model version is not available for model",
         ),
         why=Later("The request names a model or version that Triton has not loaded."),
-        fix=(
-            Later(
-                "`POST /v2/repository/index` lists each model, its state and why it did not load. "
-                "A model's name is that of its folder."
-            ),
+        fix=Later(
+            "`POST /v2/repository/index` lists each model, its state and why it did not load. "
+            "A model's name is that of its folder."
         ),
     ),
     rule(
@@ -263,6 +251,6 @@ RULES = (
             "engine plan file is (not compatible|generated on an incompatible)",
         ),
         why=Later("The model's file is not in the format that its backend reads."),
-        fix=(Later("Export it again for that backend, and check that the whole file was copied."),),
+        fix=Later("Export it again for that backend, and check that the whole file was copied."),
     ),
 )

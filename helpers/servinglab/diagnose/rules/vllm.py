@@ -12,7 +12,7 @@ from servinglab.diagnose.rules.signs import (
 )
 from servinglab.i18n import Later
 
-rule = partial(Rule, chapter="18")
+rule = partial(Rule, family="vllm")
 _MOST_HEADS = 4096
 
 
@@ -63,43 +63,35 @@ _no_device = partial(
     rule,
     cause="no-device-detected",
     why=Later("The process found no GPU that it can use, or no driver for it."),
-    fix=(
-        Later(
-            "Check that `nvidia-smi` works where the server runs, and start a container with "
-            "`--gpus all`. Without a GPU, install vLLM's CPU build."
-        ),
+    fix=Later(
+        "Check that `nvidia-smi` works where the server runs, and start a container with "
+        "`--gpus all`. Without a GPU, install vLLM's CPU build."
     ),
 )
 _out_of_memory = partial(rule, cause="cuda-out-of-memory", says=OUT_OF_GPU_MEMORY)
 _while_loading = partial(
     _out_of_memory,
     why=Later("The model's weights do not fit in the GPU's free memory."),
-    fix=(
-        Later(
-            "Stop other processes on the GPU, use a smaller or quantised model, or split it with "
-            "`--tensor-parallel-size`. No memory fraction makes the weights smaller."
-        ),
+    fix=Later(
+        "Stop other processes on the GPU, use a smaller or quantised model, or split it with "
+        "`--tensor-parallel-size`. No memory fraction makes the weights smaller."
     ),
 )
 _while_warming_up = partial(
     _out_of_memory,
     why=Later("The weights loaded, but the GPU ran out of memory while the engine warmed up."),
-    fix=(
-        Later(
-            "Lower `--gpu-memory-utilization` or `--max-num-seqs`. `--enforce-eager` also saves "
-            "the memory of CUDA graphs."
-        ),
+    fix=Later(
+        "Lower `--gpu-memory-utilization` or `--max-num-seqs`. `--enforce-eager` also saves "
+        "the memory of CUDA graphs."
     ),
 )
 _not_served = partial(
     rule,
     cause="model-not-served",
     why=Later("The request names a model that this server does not serve."),
-    fix=(
-        Later(
-            "Send a name that `GET /v1/models` lists. vLLM uses the one it was started with, or "
-            "`--served-model-name`."
-        ),
+    fix=Later(
+        "Send a name that `GET /v1/models` lists. vLLM uses the one it was started with, or "
+        "`--served-model-name`."
     ),
 )
 
@@ -119,14 +111,13 @@ RULES = (
         ),
         compute=_fraction_that_is_free,
         why=Later("vLLM asked for more memory than is free."),
-        fix=(
+        fix=Later(
+            "Stop other servers, or lower `--kv-cache-memory-bytes` or `--gpu-memory-utilization`."
+        ),
+        detailed_fixes=(
             Later(
                 "Stop other servers, or lower `--gpu-memory-utilization` to {fraction} or less: "
                 "{free} of {total} GiB is free."
-            ),
-            Later(
-                "Stop other servers, or lower `--kv-cache-memory-bytes` or "
-                "`--gpu-memory-utilization`."
             ),
         ),
     ),
@@ -137,11 +128,9 @@ RULES = (
         why=Later(
             "There is no room for the KV cache: weights and activations use the whole budget."
         ),
-        fix=(
-            Later(
-                "Give it more memory, or use a smaller model. Raise `--gpu-memory-utilization`; "
-                "lowering it makes this worse."
-            ),
+        fix=Later(
+            "Give it more memory, or use a smaller model. Raise `--gpu-memory-utilization`; "
+            "lowering it makes this worse."
         ),
     ),
     rule(
@@ -155,9 +144,9 @@ RULES = (
         details=("estimated maximum model length is {fits}", "can be stored in KV cache {fits}"),
         compute=_usable_length,
         why=Later("The KV cache cannot hold one request of full length."),
-        fix=(
+        fix=Later("Lower `--max-model-len`, or raise `--gpu-memory-utilization`."),
+        detailed_fixes=(
             Later("Set `--max-model-len` to {length} or less, or make the cache larger."),
-            Later("Lower `--max-model-len`, or raise `--gpu-memory-utilization`."),
         ),
     ),
     rule(
@@ -170,11 +159,11 @@ RULES = (
         cleared_by=(*VLLM_LOADED, *SERVING, "Starting to load model", "LLM engine v# with config"),
         details=("derived max_model_len {key:word}={length}",),
         why=Later("The requested maximum length is more than the model's config allows."),
-        fix=(
+        fix=Later("Leave `--max-model-len` out, or use a model with a longer context."),
+        detailed_fixes=(
             Later(
                 "Set `--max-model-len` to {length} or less, or use a model with a longer context."
             ),
-            Later("Leave `--max-model-len` out, or use a model with a longer context."),
         ),
     ),
     # A traceback's frames say when memory ran out. Without them, how far the log got says it.
@@ -196,22 +185,18 @@ RULES = (
             "The GPU ran out of memory under traffic. The KV cache has a fixed size, so the cause "
             "is a peak of activations or another process."
         ),
-        fix=(
-            Later(
-                "Lower `--gpu-memory-utilization` to leave room for peaks, or lower "
-                "`--max-num-batched-tokens`. Look for other processes with `nvidia-smi`."
-            ),
+        fix=Later(
+            "Lower `--gpu-memory-utilization` to leave room for peaks, or lower "
+            "`--max-num-batched-tokens`. Look for other processes with `nvidia-smi`."
         ),
     ),
     _while_warming_up(needs=VLLM_LOADED),
     _while_loading(needs=("Starting to load model", "Loading safetensors checkpoint shards")),
     _out_of_memory(
         why=Later("An allocation on the GPU failed."),
-        fix=(
-            Later(
-                "If the weights were loading, free the GPU or use a smaller or quantised model. "
-                "If it came later, lower `--gpu-memory-utilization` or `--max-num-seqs`."
-            ),
+        fix=Later(
+            "If the weights were loading, free the GPU or use a smaller or quantised model. "
+            "If it came later, lower `--gpu-memory-utilization` or `--max-num-seqs`."
         ),
     ),
     rule(
@@ -227,12 +212,12 @@ RULES = (
         details=("heads {heads} (must be|is not)",),
         compute=_divisors,
         why=Later("The attention heads cannot be shared equally among that many GPUs."),
-        fix=(
+        fix=Later("Set `--tensor-parallel-size` to a divisor of the model's number of heads."),
+        detailed_fixes=(
             Later(
                 "Set `--tensor-parallel-size` to a divisor of {heads}: {sizes}. For other numbers "
                 "of GPUs, use `--pipeline-parallel-size` or more replicas."
             ),
-            Later("Set `--tensor-parallel-size` to a divisor of the model's number of heads."),
         ),
     ),
     rule(
@@ -248,9 +233,7 @@ RULES = (
         ),
         unless=("does not support bfloat16 ~ (Falling back|Casting|Using float16)",),
         why=Later("This device, or this quantisation method, cannot compute in bfloat16."),
-        fix=(
-            Later("Start with `--dtype float16`. bfloat16 needs compute capability 8.0 or more."),
-        ),
+        fix=Later("Start with `--dtype float16`. bfloat16 needs compute capability 8.0 or more."),
     ),
     rule(
         cause="unsupported-dtype",
@@ -266,11 +249,9 @@ RULES = (
             "ValueError: (Unsupported|Unknown) (dtype|data type of kv cache)",
         ),
         why=Later("The device or the model cannot use the chosen data type."),
-        fix=(
-            Later(
-                "Set `--dtype` and `--kv-cache-dtype` to a type that the message allows, or use a "
-                "checkpoint in a format that this GPU supports."
-            ),
+        fix=Later(
+            "Set `--dtype` and `--kv-cache-dtype` to a type that the message allows, or use a "
+            "checkpoint in a format that this GPU supports."
         ),
     ),
     rule(
@@ -285,11 +266,11 @@ RULES = (
         ),
         details=("specified in the model config {method:word} does not match",),
         why=Later("`--quantization` names a method that this checkpoint was not made with."),
-        fix=(
+        fix=Later(
+            "Leave `--quantization` out, or use a checkpoint that was made with that method."
+        ),
+        detailed_fixes=(
             Later("Leave `--quantization` out. vLLM reads `{method}` from the checkpoint."),
-            Later(
-                "Leave `--quantization` out, or use a checkpoint that was made with that method."
-            ),
         ),
     ),
     _no_device(
@@ -334,22 +315,18 @@ RULES = (
             "To use CUDA with multiprocessing, you must use",
         ),
         why=Later("The process used CUDA and then forked, and a forked child cannot use CUDA."),
-        fix=(
-            Later(
-                "Set `VLLM_WORKER_MULTIPROC_METHOD=spawn` and start the engine under "
-                '`if __name__ == "__main__":`, or do not touch CUDA before the engine starts.'
-            ),
+        fix=Later(
+            "Set `VLLM_WORKER_MULTIPROC_METHOD=spawn` and start the engine under "
+            '`if __name__ == "__main__":`, or do not touch CUDA before the engine starts.'
         ),
     ),
     rule(
         cause="gated-model",
         says=_GATED,
         why=Later("The model's repository needs a token, or a licence that you have not accepted."),
-        fix=(
-            Later(
-                "Accept the licence on the model's page. Then set `HF_TOKEN`, where the server "
-                "runs, to a token of that account."
-            ),
+        fix=Later(
+            "Accept the licence on the model's page. Then set `HF_TOKEN`, where the server "
+            "runs, to a token of that account."
         ),
     ),
     rule(
@@ -359,7 +336,7 @@ RULES = (
             "The model hub refused the request. It answers so for a gated or private model, and "
             "for a name that does not exist."
         ),
-        fix=(Later("Check the model's name, and set `HF_TOKEN` to a token that can read it."),),
+        fix=Later("Check the model's name, and set `HF_TOKEN` to a token that can read it."),
     ),
     rule(
         cause="prompt-too-long",
@@ -386,7 +363,8 @@ RULES = (
         ),
         compute=_room_for_the_answer,
         why=Later("One request's prompt and answer together exceed the server's maximum length."),
-        fix=(
+        fix=Later("Shorten the prompt, or raise `--max-model-len` if the model allows it."),
+        detailed_fixes=(
             Later(
                 "Set `max_tokens` to {room} or less, or shorten the prompt: the two share {limit} "
                 "tokens."
@@ -395,7 +373,6 @@ RULES = (
                 "Keep the prompt and `max_tokens` within {limit} tokens, or raise "
                 "`--max-model-len` if the model allows it."
             ),
-            Later("Shorten the prompt, or raise `--max-model-len` if the model allows it."),
         ),
     ),
     rule(
@@ -410,11 +387,9 @@ RULES = (
             "(tokenizer|processor|model) does not have a chat template",
         ),
         why=Later("This model has no chat template, so messages cannot be turned into a prompt."),
-        fix=(
-            Later(
-                "Serve the model's instruct version, start with `--chat-template FILE`, or send "
-                "plain prompts to `/v1/completions`."
-            ),
+        fix=Later(
+            "Serve the model's instruct version, start with `--chat-template FILE`, or send "
+            "plain prompts to `/v1/completions`."
         ),
     ),
     _not_served(
@@ -455,7 +430,7 @@ RULES = (
         ),
         lacks=_GATED,
         why=Later("The model was not found."),
-        fix=(Later("Check its name, the network, and HF_TOKEN if the model is gated."),),
+        fix=Later("Check its name, the network, and HF_TOKEN if the model is gated."),
     ),
     rule(
         cause="too-few-gpus",
@@ -466,9 +441,9 @@ RULES = (
         ),
         details=("number of available GPUs {gpus} in this node",),
         why=Later("The parallel size needs more GPUs than this process can see."),
-        fix=(
+        fix=Later("Give it more GPUs, or lower `--tensor-parallel-size`."),
+        detailed_fixes=(
             Later("Give it more GPUs, or lower `--tensor-parallel-size`. It sees {gpus}."),
-            Later("Give it more GPUs, or lower `--tensor-parallel-size`."),
         ),
     ),
 )

@@ -7,7 +7,7 @@ from servinglab.diagnose.rules.ray import NO_HEAD
 from servinglab.diagnose.rules.signs import HTTP, RAY_UP, SERVING, VLLM_LOADED
 from servinglab.i18n import Later
 
-rule = partial(Rule, chapter="20")
+rule = partial(Rule, family="web")
 
 
 def _real_port(values: Values) -> Values:
@@ -20,14 +20,14 @@ _cors = partial(
     cause="cors-blocked",
     details=("from origin {origin:word} has been blocked", "Origin {origin:word} is not allowed"),
     why=Later("The browser refused a response because the API does not allow the page's origin."),
-    fix=(
+    fix=Later(
+        "Allow the page's origin on the API, with the request's method and headers. In "
+        "FastAPI, add it to `allow_origins` of `CORSMiddleware`."
+    ),
+    detailed_fixes=(
         Later(
             "Allow `{origin}` on the API, with the request's method and headers. In FastAPI, add "
             "it to `allow_origins` of `CORSMiddleware`."
-        ),
-        Later(
-            "Allow the page's origin on the API, with the request's method and headers. In "
-            "FastAPI, add it to `allow_origins` of `CORSMiddleware`."
         ),
     ),
 )
@@ -36,13 +36,13 @@ _invalid = partial(
     cause="request-validation-422",
     details=("loc: [(body|query|header|path), {field:word}]",),
     why=Later("The request does not match the route's schema."),
-    fix=(
+    fix=Later(
+        "Read `detail` in the reply, which names the field. JSON goes in `json=`, a form in "
+        "`data=` and a file in `files=`."
+    ),
+    detailed_fixes=(
         Later(
             "Send `{field}` as the reply's `detail` describes. JSON goes in `json=`, a form in "
-            "`data=` and a file in `files=`."
-        ),
-        Later(
-            "Read `detail` in the reply, which names the field. JSON goes in `json=`, a form in "
             "`data=` and a file in `files=`."
         ),
     ),
@@ -55,11 +55,9 @@ _unauthorized = partial(
         f"huggingface.co … {HTTP} 401",
     ),
     why=Later("The API key is missing or wrong."),
-    fix=(
-        Later(
-            "Send the key that this server expects, as `Authorization: Bearer KEY`. Check that "
-            "the client's `base_url` is the server that the key belongs to."
-        ),
+    fix=Later(
+        "Send the key that this server expects, as `Authorization: Bearer KEY`. Check that "
+        "the client's `base_url` is the server that the key belongs to."
     ),
 )
 _upload = partial(
@@ -69,22 +67,18 @@ _upload = partial(
         "Streamlit's upload protection did not get its XSRF cookie back. A proxy or an iframe "
         "usually loses it."
     ),
-    fix=(
-        Later(
-            "Have the proxy pass cookies and the `Host` and `X-Xsrftoken` headers, and give all "
-            "replicas one `server.cookieSecret`. Turn the protection off only as a test."
-        ),
+    fix=Later(
+        "Have the proxy pass cookies and the `Host` and `X-Xsrftoken` headers, and give all "
+        "replicas one `server.cookieSecret`. Turn the protection off only as a test."
     ),
 )
 _shared_memory = partial(
     rule,
     cause="shared-memory-too-small",
     why=Later("`/dev/shm` is too small. A container gets only 64 MB by default."),
-    fix=(
-        Later(
-            "Start the container with `--shm-size 2g` or more. In Kubernetes, mount an `emptyDir` "
-            "with `medium: Memory` at `/dev/shm`."
-        ),
+    fix=Later(
+        "Start the container with `--shm-size 2g` or more. In Kubernetes, mount an `emptyDir` "
+        "with `medium: Memory` at `/dev/shm`."
     ),
 )
 _REFUSED = (
@@ -127,11 +121,9 @@ _unreachable = partial(
     cause="server-unreachable",
     rank=Rank.SILENCE,
     why=Later("The client cannot connect: nothing answers at that address."),
-    fix=(
-        Later(
-            "Check that the server is running, and the host and port. Triton has HTTP on 8000 and "
-            "gRPC on 8001; inside a container, `localhost` is the container."
-        ),
+    fix=Later(
+        "Check that the server is running, and the host and port. Triton has HTTP on 8000 and "
+        "gRPC on 8001; inside a container, `localhost` is the container."
     ),
 )
 
@@ -167,11 +159,11 @@ RULES = (
         ),
         compute=_real_port,
         why=Later("Another program holds the port."),
-        fix=(
+        fix=Later("Find it with `ss -ltnp` and stop it, or choose another port."),
+        detailed_fixes=(
             Later(
                 "Stop what `ss -ltnp sport = :{port}` shows, or choose a port other than {port}."
             ),
-            Later("Find it with `ss -ltnp` and stop it, or choose another port."),
         ),
     ),
     _shared_memory(
@@ -211,11 +203,9 @@ RULES = (
             "requires python-multipart to be installed",
         ),
         why=Later("FastAPI needs a separate package to read forms and uploads."),
-        fix=(
-            Later(
-                "Run `pip install python-multipart` in the server's environment. Uninstall "
-                "`multipart` if it is there: that is another package."
-            ),
+        fix=Later(
+            "Run `pip install python-multipart` in the server's environment. Uninstall "
+            "`multipart` if it is there: that is another package."
         ),
     ),
     rule(
@@ -240,11 +230,9 @@ RULES = (
         why=Later(
             "Streamlit's page needs a WebSocket, and a proxy on the way does not pass it on."
         ),
-        fix=(
-            Later(
-                "Have the proxy use HTTP/1.1 and pass the `Upgrade`, `Connection` and `Host` "
-                "headers for `/_stcore/stream`. Under a sub-path, set `server.baseUrlPath`."
-            ),
+        fix=Later(
+            "Have the proxy use HTTP/1.1 and pass the `Upgrade`, `Connection` and `Host` "
+            "headers for `/_stcore/stream`. Under a sub-path, set `server.baseUrlPath`."
         ),
     ),
     _upload(
@@ -270,9 +258,8 @@ RULES = (
             "Cannot use wildcard in Access-Control-Allow-Origin",
         ),
         why=Later("A browser does not accept `*` as the allowed origin if it sent credentials."),
-        fix=(
-            Later("List the page's origin in `allow_origins`, and set `allow_credentials=True`."),
-        ),
+        fix=Later("List the page's origin in `allow_origins`, and set `allow_credentials=True`."),
+        detailed_fixes=(),
     ),
     _cors(
         rank=Rank.REQUEST,
@@ -364,12 +351,10 @@ RULES = (
         why=Later(
             "The answer took longer than the client's deadline or the server's queue timeout."
         ),
-        fix=(
-            Later(
-                "Find out whether the time goes in the queue or in the model, then cut the load or "
-                "allow more. Triton's `client_timeout` is in seconds, its queue timeouts in "
-                "microseconds."
-            ),
+        fix=Later(
+            "Find out whether the time goes in the queue or in the model, then cut the load or "
+            "allow more. Triton's `client_timeout` is in seconds, its queue timeouts in "
+            "microseconds."
         ),
     ),
     _unreachable(
@@ -384,11 +369,9 @@ RULES = (
             "RemoteProtocolError: illegal (request|status) line",
         ),
         why=Later("The client speaks one protocol to the port of another."),
-        fix=(
-            Later(
-                "Give the gRPC client Triton's gRPC port (8001 by default), and the HTTP client "
-                "its HTTP port (8000)."
-            ),
+        fix=Later(
+            "Give the gRPC client Triton's gRPC port (8001 by default), and the HTTP client "
+            "its HTTP port (8000)."
         ),
     ),
     _unreachable(says=_REFUSED, unless=(*_RETRIES, *_BACKGROUND), lacks=_NOT_A_CLIENT),
