@@ -10,7 +10,6 @@ from servinglab.memory.pool import blocks_needed
 class Layout:
     """Each admitted request's tokens, and its block table: the physical blocks, in order."""
 
-    pool_tokens: int
     block_size: int
     lengths: list[int]
     tables: list[list[int]]
@@ -28,7 +27,7 @@ class Layout:
 def contiguous(lengths: Sequence[int], pool_tokens: int, max_length: int) -> Layout:
     """Every request reserves room for the longest possible answer, in one piece."""
     admitted = list(lengths[: pool_tokens // max_length])
-    return Layout(pool_tokens, max_length, admitted, [[index] for index in range(len(admitted))])
+    return Layout(max_length, admitted, [[index] for index in range(len(admitted))])
 
 
 def paged(lengths: Sequence[int], pool_tokens: int, block_size: int) -> Layout:
@@ -47,4 +46,4 @@ def paged(lengths: Sequence[int], pool_tokens: int, block_size: int) -> Layout:
             if position < length:
                 table.append(taken)
                 taken += 1
-    return Layout(pool_tokens, block_size, admitted, tables)
+    return Layout(block_size, admitted, tables)

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from servinglab.i18n import _
+from servinglab.i18n import Later, _
 from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.shapes import box, canvas, label
 from servinglab.plots.style import BLUE, GREEN, GREY, colour, picture
@@ -11,6 +11,15 @@ from servinglab.plots.style import BLUE, GREEN, GREY, colour, picture
 __all__ = ["checkpoints", "fitting_diagram"]
 
 _CARD_LEFT, _CARD_WIDTH = 6.0, 14.0
+_TITLES = {
+    "weights_mib": Later("Weights (MiB)"),
+    "perplexity": Later("Perplexity (lower is better)"),
+    "our_text": Later("Perplexity on our text"),
+    "manual": Later("Perplexity on the manual"),
+    "agreement": Later("Same top token (%)"),
+    "one_user": Later("One user (tokens/s)"),
+    "many_users": Later("16 users (tokens/s)"),
+}
 
 
 @picture
@@ -55,19 +64,4 @@ def _figure(value: float) -> str:
 
 
 def _title(column: str) -> str:
-    match column:
-        case "weights_mib":
-            return _("Weights (MiB)")
-        case "perplexity":
-            return _("Perplexity (lower is better)")
-        case "our_text":
-            return _("Perplexity on our text")
-        case "manual":
-            return _("Perplexity on the manual")
-        case "agreement":
-            return _("Same top token (%)")
-        case "one_user":
-            return _("One user (tokens/s)")
-        case "many_users":
-            return _("16 users (tokens/s)")
-    return label_for(column)
+    return _TITLES[column]() if column in _TITLES else label_for(column)

@@ -39,19 +39,16 @@ def ensure_environment(profile: Profile) -> Path:
 
 
 def ensure_triton() -> TritonPlan:
-    """The same for Triton's environment."""
+    """Install whatever Triton's environment lacks, and return its plan."""
     plan = TritonPlan()
-    if steps := plan.pending():
-        disk = preflight.check_disk(sum(step.disk_gib for step in steps))
-        _refuse([preflight.check_triton_platform(), disk])
-        _install(plan)
+    ensure_tool(plan, preflight.check_triton_platform())
     return plan
 
 
-def ensure_tool(plan: Layers) -> None:
-    """The same for the environment of a tool that only one chapter needs."""
+def ensure_tool(plan: Layers, *findings: preflight.Finding) -> None:
+    """Install whatever a tool's own environment lacks, unless a finding or the disk forbids it."""
     if steps := plan.pending():
-        _refuse([preflight.check_disk(sum(step.disk_gib for step in steps))])
+        _refuse([*findings, preflight.check_disk(sum(step.disk_gib for step in steps))])
         _install(plan)
 
 

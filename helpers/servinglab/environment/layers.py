@@ -8,6 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 from servinglab.environment import spec
@@ -20,15 +21,18 @@ Command = list[object]  # of strings and paths
 
 @dataclass(frozen=True)
 class Step:
+    name: str  # Once the step is done, the prefix holds a mark of this name.
     title: str
     disk_gib: float
     commands: Callable[[], Iterator[Command]]  # Resumed only after its last command succeeded.
 
 
 class Layers(ABC):
+    """An environment: the steps that install it, and the marks that say which are done."""
+
     def __init__(self, prefix: Path, conda_specs: Sequence[str], requirements: Path) -> None:
         self.prefix = prefix
-        self._python = prefix / "bin/python"
+        self.program = self._python = prefix / "bin/python"  # Without it, no mark counts.
         self._conda_specs = list(conda_specs)
         self._requirements = requirements
         # The prefix is part of each mark, because a conda environment breaks when it is moved.
@@ -38,8 +42,12 @@ class Layers(ABC):
         }
 
     @abstractmethod
+    def steps(self) -> list[Step]:
+        """Return every step, in order."""
+
     def pending(self) -> list[Step]:
-        """The steps that are still to do."""
+        """Return the first step that is not done, and all that follow it."""
+        return list(dropwhile(lambda step: self._done(step.name), self.steps()))
 
     def _install_conda(self) -> Iterator[Command]:
         installer = home() / "installer"
@@ -91,7 +99,7 @@ class Layers(ABC):
         return next((self.prefix / "lib").glob("python3.??")) / "site-packages"
 
     def _done(self, name: str) -> bool:
-        return self._python.exists() and self._read_mark(name) == self._marks[name]
+        return self.program.exists() and self._read_mark(name) == self._marks[name]
 
     def _read_mark(self, name: str) -> str:
         mark = self.prefix / ".servinglab" / name

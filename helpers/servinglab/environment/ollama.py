@@ -15,7 +15,6 @@ class OllamaPlan(Layers):
         super().__init__(home() / f"envs/ollama-{profile_name}", specs, workbook() / FILE)
         self.program = self.prefix / "bin/ollama"
 
-    def pending(self) -> list[Step]:
-        if self.program.exists() and self._read_mark("conda") == self._marks["conda"]:
-            return []
-        return [Step(_("Installing Ollama"), 3 if self._on_gpu else 0.2, self._install_conda)]
+    def steps(self) -> list[Step]:
+        size = 3 if self._on_gpu else 0.2
+        return [Step("conda", _("Installing Ollama"), size, self._install_conda)]

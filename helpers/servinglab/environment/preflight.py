@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from servinglab.i18n import _
 from servinglab.machine import cuda, hardware
 from servinglab.machine.hardware import GIB
+from servinglab.machine.models import hub_url
 from servinglab.paths import home
 
 OLDEST_GLIBC = (2, 34)
@@ -114,7 +115,7 @@ def check_disk(needed_gib: float) -> Finding:
 
 
 def check_model_hub(model: str) -> Finding:
-    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    hub = hub_url()
     request = urllib.request.Request(f"{hub}/{model}/resolve/main/config.json", method="HEAD")
     try:
         urllib.request.urlopen(request, timeout=20).close()

@@ -7,16 +7,12 @@ from servinglab.paths import home
 
 
 class QuantizePlan(Layers):
-    """What is still missing from it."""
-
     def __init__(self) -> None:
         conda_specs = spec.conda_specs("cpu", "requirements/quantize.yml")
         super().__init__(home() / "envs/quantize", conda_specs, spec.requirements_file("quantize"))
 
-    def pending(self) -> list[Step]:
-        steps = []
-        if not self._done("conda"):
-            steps.append(Step(_("Installing Python for llmcompressor"), 2, self._install_conda))
-        if steps or not self._done("packages"):
-            steps.append(Step(_("Installing llmcompressor"), 1, self._install_packages))
-        return steps
+    def steps(self) -> list[Step]:
+        return [
+            Step("conda", _("Installing Python for llmcompressor"), 2, self._install_conda),
+            Step("packages", _("Installing llmcompressor"), 1, self._install_packages),
+        ]

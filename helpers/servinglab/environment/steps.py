@@ -19,7 +19,7 @@ OWN_CXX_LIBRARY = 'import ctypes, sys; ctypes.CDLL(sys.prefix + "/lib/libstdc++.
 
 
 class Plan(Layers):
-    """What is still missing from one profile's environment."""
+    """The steps that install one profile's environment."""
 
     def __init__(self, profile: Profile) -> None:
         name = profile.name
@@ -28,20 +28,19 @@ class Plan(Layers):
         self.profile = profile
         self._marks["font"] = FONT_SCRIPT.read_text()
 
+    def steps(self) -> list[Step]:
+        conda_gib, pypi_gib = (3, 3) if self.profile.name == "cpu" else (2, 14)
+        conda = Step("conda", _("Installing Python and libraries"), conda_gib, self._install_conda)
+        return [
+            *([] if spec.activated_prefix(self.profile.name) else [conda]),
+            Step("packages", _("Installing vLLM and JupyterLab"), pypi_gib, self._install_packages),
+            Step("font", _("Preparing the Korean font"), 0, self._cut_font),
+        ]
+
     def pending(self) -> list[Step]:
-        on_cpu = self.profile.name == "cpu"
-        steps = []
-        if not (self._done("conda") or spec.activated_prefix(self.profile.name)):
-            size = 3 if on_cpu else 2
-            steps.append(Step(_("Installing Python and libraries"), size, self._install_conda))
-        if steps or not self._done("packages"):
-            size = 3 if on_cpu else 14
-            steps.append(Step(_("Installing vLLM and JupyterLab"), size, self._install_packages))
-        if steps or not self._done("font"):
-            steps.append(Step(_("Preparing the Korean font"), 0, self._cut_font))
-        if not is_downloaded(self.profile.model):
-            steps.append(Step(_("Downloading the model"), 1, self._download_model))
-        return steps
+        # The model is kept outside the prefix, so it needs no mark and outlasts a new install.
+        model = Step("model", _("Downloading the model"), 1, self._download_model)
+        return super().pending() + ([] if is_downloaded(self.profile.model) else [model])
 
     def _adjust_packages(self) -> None:
         if self.profile.name == "gpu":

@@ -15,7 +15,7 @@ BACKEND_NAMES = ("onnxruntime", "pytorch")
 
 
 class TritonPlan(Layers):
-    """What is still missing from it, and where its programs are."""
+    """The steps that install Triton's environment, and where its programs are."""
 
     def __init__(self) -> None:
         conda_specs = spec.conda_specs("cpu", "requirements/triton.yml")
@@ -32,17 +32,14 @@ class TritonPlan(Layers):
         loader = [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{self.prefix}/lib"]
         return list(map(str, [*loader, self._site_packages() / "perf_analyzer/bin/perf_analyzer"]))
 
-    def pending(self) -> list[Step]:
-        steps = []
-        if not self._done("conda"):
-            steps.append(Step(_("Installing Python for Triton"), 2, self._install_conda))
-        if steps or not self._done("packages"):
-            # Otherwise an older system is refused the real perf_analyzer.
-            install = partial(self._install_packages, "--python-platform", "x86_64-manylinux_2_38")
-            steps.append(Step(_("Installing Triton and perf_analyzer"), 1, install))
-        if steps or not self._done("backends"):
-            steps.append(Step(_("Setting up Triton's backends"), 0, self._add_backends))
-        return steps
+    def steps(self) -> list[Step]:
+        # Otherwise an older system is refused the real perf_analyzer.
+        install = partial(self._install_packages, "--python-platform", "x86_64-manylinux_2_38")
+        return [
+            Step("conda", _("Installing Python for Triton"), 2, self._install_conda),
+            Step("packages", _("Installing Triton and perf_analyzer"), 1, install),
+            Step("backends", _("Setting up Triton's backends"), 0, self._add_backends),
+        ]
 
     def _add_backends(self) -> Iterator[Command]:
         # Copies, inside the wheel: Triton refuses links, and the stub finds its libraries by a

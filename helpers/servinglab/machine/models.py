@@ -1,17 +1,28 @@
-"""Models in the local Hugging Face cache."""
+"""Where a model is on the Hugging Face hub and in its local cache."""
 
 import json
+import os
+from pathlib import Path
 
 from servinglab.paths import model_cache
 
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 
+def hub_url() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def cached_folder(model: str) -> Path:
+    """Return the folder of the model's cached files. Raises `OSError` if it has none."""
+    folder = model_cache() / f"models--{model.replace('/', '--')}"
+    return folder / "snapshots" / (folder / "refs/main").read_text().strip()
+
+
 def is_downloaded(model: str) -> bool:
     """Whether a server could load this model without asking the network."""
-    folder = model_cache() / f"models--{model.replace('/', '--')}"
     try:
-        snapshot = folder / "snapshots" / (folder / "refs/main").read_text().strip()
+        snapshot = cached_folder(model)
         index = snapshot / "model.safetensors.index.json"
         weights = ["model.safetensors"]
         if index.exists():

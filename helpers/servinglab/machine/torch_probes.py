@@ -2,21 +2,19 @@
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
+from timeit import timeit
 
 import torch
 
 
-def best_seconds(work: Callable[[], object], *, budget: float = 0.5) -> float:
+def best_seconds(work: Callable[[], object]) -> float:
     """The quickest run after a warm-up, since noise only ever adds time."""
     work()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
+    while len(times) < 3 or sum(times) < 0.5:
+        times.append(timeit(work, number=1))
     return min(times)
 
 
@@ -42,8 +40,4 @@ def bytes_per_second() -> float:
 
 
 if __name__ == "__main__":
-    probes: dict[str, Callable[[], object]] = {
-        "dtype": dtype_seconds,
-        "bandwidth": bytes_per_second,
-    }
-    print(json.dumps(probes[sys.argv[1]]()))
+    print(json.dumps({"dtype": dtype_seconds, "bandwidth": bytes_per_second}[sys.argv[1]]()))

@@ -75,7 +75,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 # A nested config is saved without the fields that equal its type's defaults, even its sizes.
-_SIZES = (
+SIZES = (
     "num_hidden_layers",
     "hidden_size",
     "num_attention_heads",
@@ -85,7 +85,7 @@ _SIZES = (
     "max_position_embeddings",
 )
 NESTED_DEFAULTS = {
-    family: dict(zip(_SIZES, sizes, strict=True))
+    family: dict(zip(SIZES, sizes, strict=True))
     for family, sizes in {
         "gemma": (28, 3072, 16, 16, 24576, 256000, 8192),
         "gemma2": (26, 2304, 8, 4, 9216, 256000, 8192),

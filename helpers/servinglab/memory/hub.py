@@ -10,16 +10,15 @@ from urllib.parse import urlsplit
 
 from servinglab.errors import BadInputError, ServinglabError
 from servinglab.i18n import _
+from servinglab.machine.models import cached_folder, hub_url
 from servinglab.memory.quantities import shown
-from servinglab.paths import model_cache
 
 TIMEOUT_SECONDS = 20
 
 
 def cached_config(model: str) -> Path | None:
-    folder = model_cache() / f"models--{model.replace('/', '--')}"
     try:
-        file = folder / "snapshots" / (folder / "refs/main").read_text().strip() / "config.json"
+        file = cached_folder(model) / "config.json"
         return file if file.is_file() else None
     except (OSError, ValueError):
         return None
@@ -30,14 +29,13 @@ def fetch_config(model: str, most_bytes: int) -> bytes:
         raise ServinglabError(
             _("{model} is not in the cache, and HF_HUB_OFFLINE is set.", model=model)
         )
-    hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    token = os.environ.get("HF_TOKEN", "").strip()
+    hub, token = hub_url(), os.environ.get("HF_TOKEN", "").strip()
     try:
         request = urllib.request.Request(f"{hub}/{model}/resolve/main/config.json")
         # http.client's complaint about a malformed header would print the token.
         if token and token.isascii() and token.isprintable():
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-        opener = urllib.request.build_opener(_TokenStaysHome)
+        opener = urllib.request.build_opener(_TokenOnlyToSameHost)
         with opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
             return bytes(reply.read(most_bytes))
     except urllib.error.HTTPError as error:
@@ -58,7 +56,7 @@ def fetch_config(model: str, most_bytes: int) -> bytes:
     raise ServinglabError(_("Cannot reach {host}: {reason}", host=hub, reason=reason))
 
 
-class _TokenStaysHome(urllib.request.HTTPRedirectHandler):
+class _TokenOnlyToSameHost(urllib.request.HTTPRedirectHandler):
     """The hub redirects within itself, where the token is needed, and to other hosts."""
 
     def redirect_request(self, req: urllib.request.Request, *args: Any, **kwargs: Any) -> Any:

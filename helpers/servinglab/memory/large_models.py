@@ -9,6 +9,7 @@ from servinglab.machine.gpu import skip_card
 from servinglab.machine.nvidia import visible_gpus
 from servinglab.memory.cards import USABLE_SHARE
 from servinglab.memory.plan import plan_memory
+from servinglab.memory.shapes import shape
 
 SHARE, LENGTH = 0.85, 4096
 FEWEST_USERS = 4
@@ -36,26 +37,16 @@ class LargeModel:
         return (plan.kv_bytes or 0) - forgone >= FEWEST_USERS * LENGTH * plan.kv_bytes_per_token
 
 
-def _qwen(size: str, layers: int, hidden: int, inner: int, heads: int, kv_heads: int) -> LargeModel:
-    config = {
-        "model_type": "qwen2",
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": inner,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "vocab_size": 152064 if size == "7B" else 151936,
-        "tie_word_embeddings": size != "7B",
-        "max_position_embeddings": 32768,
-    }
+def _qwen(size: str, *sizes: int, tied: bool = True) -> LargeModel:
+    config = shape("qwen2", *sizes, tie_word_embeddings=tied)
     return LargeModel(f"Qwen/Qwen2.5-{size}-Instruct", config)
 
 
 # Largest first. The 3B model is left out, as its licence is not Apache 2.0 like these.
 LARGE_MODELS = (
-    _qwen("7B", 28, 3584, 18944, 28, 4),
-    _qwen("1.5B", 28, 1536, 8960, 12, 2),
-    _qwen("0.5B", 24, 896, 4864, 14, 2),
+    _qwen("7B", 28, 3584, 28, 4, 18944, 152064, 32768, tied=False),
+    _qwen("1.5B", 28, 1536, 12, 2, 8960, 151936, 32768),
+    _qwen("0.5B", 24, 896, 14, 2, 4864, 151936, 32768),
 )
 
 

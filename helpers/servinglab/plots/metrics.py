@@ -27,7 +27,7 @@ def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]
             axes.step(frame.index, frame[name], where="post", color=shade, label=label_for(name))
         axes.set_ylim(bottom=0)
         axes.locator_params(axis="y", nbins=4, integer=bool(frame[group].max().max() > 2))
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(group), borderaxespad=0)
+        legend_above(axes, len(group))
     column[-1].set_xlabel(_("Seconds"))
     return _("Over time: {names}", names=", ".join(map(label_for, names)))
 
@@ -54,5 +54,5 @@ def draw_counts(axes: Axes, recording: Recording, *names: str) -> None:
     legend_above(axes)
 
 
-def legend_above(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+def legend_above(axes: Axes, columns: int = 3) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0)

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import inspect
 import io
 import sys
 from collections.abc import Callable
@@ -54,7 +55,9 @@ def picture(draw: Callable[Concatenate[Figure, Arguments], str]) -> Callable[Arg
 
         show(lambda: as_output(drawn))
 
-    del shown.__wrapped__  # `help` should not offer the figure argument.
+    # `help` shows the arguments that a caller gives, which the figure is not among.
+    _figure, *arguments = inspect.signature(draw).parameters.values()
+    vars(shown)["__signature__"] = inspect.Signature(arguments, return_annotation=None)
     return shown
 
 

@@ -26,14 +26,18 @@ def explore(draw: Callable[..., str], controls: Mapping[str, Any]) -> None:
         control.layout.width = "39em"
         control.observe(redraw, "value")
     redraw()
-    panel = ipywidgets.VBox([*controls.values(), image])
+    show_widget(ipywidgets.VBox([*controls.values(), image]), lambda: as_output(drawing))
 
-    def with_still() -> Output:
-        output = as_output(drawing)
-        output.data[WIDGET_VIEW] = panel._repr_mimebundle_()[WIDGET_VIEW]
+
+def show_widget(widget: Any, still: Callable[[], Output]) -> None:
+    """Show a live widget. A reader who has no kernel sees what `still` makes."""
+
+    def both() -> Output:
+        output = still()
+        output.data[WIDGET_VIEW] = widget._repr_mimebundle_()[WIDGET_VIEW]
         return output
 
-    show(with_still)
+    show(both)
 
 
 def slider(description: str, options: Sequence[float], value: float) -> Any:

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import ipywidgets
 import psutil
 
-from servinglab.display import Output, card, show
+from servinglab.display import card
 from servinglab.i18n import _, language
 from servinglab.servers.handle import Server
-from servinglab.widgets.explorer import WIDGET_VIEW
+from servinglab.widgets.explorer import show_widget
 
 
 def open_page(server: Server, *, login: tuple[str, str] | None = None, height: int = 780) -> None:
@@ -42,13 +42,9 @@ def open_page(server: Server, *, login: tuple[str, str] | None = None, height: i
             earlier()
 
     process.before_stop = close
-
-    def with_still() -> Output:
-        output = card(_("The live page appears here when you run this cell in JupyterLab."))
-        output.data[WIDGET_VIEW] = live._repr_mimebundle_()[WIDGET_VIEW]
-        return output
-
-    show(with_still)
+    show_widget(
+        live, lambda: card(_("The live page appears here when you run this cell in JupyterLab."))
+    )
 
 
 def _jupyter_base_url() -> str:
