@@ -14,7 +14,7 @@ __all__ = ["serving_diagram", "token_arrivals"]
 
 @picture
 def serving_diagram(figure: Figure) -> str:
-    """The two ways to run vLLM."""
+    """Draw the two ways to run vLLM."""
     axes = canvas(figure.subplots(), 20, 7.4)
     label(axes, (0, 0.3), _("Offline: one program, one list of prompts"), ha="left")
     box(axes, (0, 0.8), (20, 2.2), GREY, fill=0.06)
@@ -37,7 +37,7 @@ def serving_diagram(figure: Figure) -> str:
 
 @picture
 def token_arrivals(figure: Figure, arrivals: Sequence[tuple[float, str]]) -> str:
-    """One streamed answer, from pairs of seconds and text."""
+    """Draw when each token of a stream came. `arrivals` holds pairs of seconds and text."""
     if not arrivals:
         raise BadInputError(_("There is nothing to draw."))
     axes = figure.subplots()

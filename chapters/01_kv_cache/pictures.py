@@ -15,7 +15,7 @@ __all__ = ["kv_cache_diagram", "weight_sizes"]
 
 @picture
 def kv_cache_diagram(figure: Figure) -> str:
-    """Each token adds a key and a value to every layer."""
+    """Draw how each token adds a key and a value to every layer."""
     axes = canvas(figure.subplots(), 20, 7)
     for column, word in enumerate(["The", "cat", "sat", "on", "the"]):
         x, shade = 2.6 + column * 2.4, ORANGE if column == 4 else BLUE
@@ -39,7 +39,7 @@ def kv_cache_diagram(figure: Figure) -> str:
 def weight_sizes(
     figure: Figure, parameters: Mapping[str, float], cards_gib: Sequence[int] = (8, 24, 80)
 ) -> str:
-    """Each model's weights at four precisions, with lines for common card sizes."""
+    """Draw each model's size at four precisions, from its `parameters`, against `cards_gib`."""
     figure.set_figheight(3.4)
     axes = figure.subplots()
     counts = dict(parameters)

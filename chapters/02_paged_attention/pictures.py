@@ -17,7 +17,7 @@ __all__ = ["block_table_diagram", "blocks_in_use", "prefix_reuse", "waste_by_blo
 
 @picture
 def block_table_diagram(figure: Figure) -> str:
-    """Two requests whose blocks lie scattered through one pool."""
+    """Draw two requests whose blocks lie scattered through one pool."""
     axes = canvas(figure.subplots(), 20, 7.2)
     tables = {"A": [0, 2, 5], "B": [3, 7]}
     owners = {block: index for index, table in enumerate(tables.values()) for block in table}
@@ -41,7 +41,7 @@ def block_table_diagram(figure: Figure) -> str:
 
 @picture
 def waste_by_block_size(figure: Figure, lengths: Sequence[int], max_length: int) -> str:
-    """Simulated waste for each block size, beside one contiguous reservation per request."""
+    """Draw the empty slots of requests of these `lengths`, paged or each reserving `max_length`."""
     axes = figure.subplots()
     room = len(lengths) * (max_length + 256)
     wastes = {str(size): paged(lengths, room, size).waste for size in (4, 8, 16, 32, 64, 128, 256)}
@@ -59,7 +59,7 @@ def waste_by_block_size(figure: Figure, lengths: Sequence[int], max_length: int)
 def blocks_in_use(
     figure: Figure, tokens: "pd.Series[float]", blocks: "pd.Series[float]", block_size: int
 ) -> str:
-    """The server's blocks against the tokens it holds, over the simulation's staircase."""
+    """Draw a server's `blocks` against its `tokens`, over the steps that `block_size` predicts."""
     axes = figure.subplots()
     counts = range(1, int(tokens.max()) + 2)
     predicted = [blocks_needed(count, block_size) for count in counts]
@@ -74,7 +74,7 @@ def blocks_in_use(
 
 @picture
 def prefix_reuse(figure: Figure, results: pd.DataFrame) -> str:
-    """For each request from `run_load`, the prompt tokens reused and those computed."""
+    """Draw the prompt tokens reused and computed for each request in `run_load`'s `results`."""
     figure.set_figheight(1.2 + 0.45 * len(results))
     axes = figure.subplots()
     reused = results["cached_tokens"].fillna(0).astype(int)

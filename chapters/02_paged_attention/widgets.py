@@ -23,7 +23,7 @@ _TABLES_SHOWN = 6
 
 
 def block_table(lengths: Sequence[int]) -> None:
-    """A simulated pool, filled contiguously and in blocks by requests of these lengths."""
+    """Show a simulated cache, filled contiguously and in blocks by requests of these `lengths`."""
     require_count("len(lengths)", len(lengths), MOST_REQUESTS)
     for length in lengths:
         require_count("length", length, 1_000_000)

@@ -11,7 +11,7 @@ __all__ = ["batching_diagram"]
 
 @picture
 def batching_diagram(figure: Figure) -> str:
-    """The same six requests, scheduled statically and continuously."""
+    """Draw the same six requests, scheduled statically and continuously."""
     figure.set_figheight(3.3)
     lengths = [8, 2, 4, 3, 6, 2]
     titles = [

@@ -11,7 +11,7 @@ __all__ = ["limits_diagram"]
 
 @picture
 def limits_diagram(figure: Figure) -> str:
-    """What each of the four tuning flags bounds."""
+    """Draw what each of the four tuning flags bounds."""
     figure.set_figheight(3.3)
     axes = canvas(figure.subplots(), 20, 8.2)
     flag = {"family": "monospace", "size": 9}

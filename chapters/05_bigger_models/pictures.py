@@ -24,7 +24,7 @@ _TITLES = {
 
 @picture
 def fitting_diagram(figure: Figure) -> str:
-    """One model on a card at 16 bits, at 4 bits, and split over two cards."""
+    """Draw one model on a card at 16 bits, at 4 bits, and split over two cards."""
     axes = canvas(figure.subplots(), 20, 7.2)
     cards = [(0.1, 12.0), (2.2, 4.0), (4.3, 6.0), (5.8, 6.0)]
     for top, weights in cards:
@@ -39,7 +39,7 @@ def fitting_diagram(figure: Figure) -> str:
 
 @picture
 def checkpoints(figure: Figure, table: pd.DataFrame, *columns: str) -> str:
-    """A bar chart for each column, with a bar for each checkpoint. A missing value is a dash."""
+    """Draw a bar chart for each of the `columns` of `table`, whose rows are checkpoints."""
     require_known(columns, table.columns)
     figure.set_figheight(0.9 + 0.4 * len(table))
     panels = figure.subplots(1, len(columns), squeeze=False, sharey=True)[0]

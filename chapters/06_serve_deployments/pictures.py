@@ -11,7 +11,7 @@ __all__ = ["serve_diagram"]
 
 @picture
 def serve_diagram(figure: Figure) -> str:
-    """A proxy, a controller and three replicas."""
+    """Draw a proxy, a controller and three replicas."""
     axes = canvas(figure.subplots(), 22, 8)
     frame(axes, (5, 0.9), (16.8, 7), _("Ray cluster"))
     box(axes, (0, 1.5), (3.4, 1.7), ORANGE, "curl", **CODE_FONT)

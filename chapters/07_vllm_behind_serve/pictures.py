@@ -18,7 +18,7 @@ def _requests(axes: Axes, corner: Point, count: int, colour: str, columns: int) 
 
 @picture
 def two_queues_diagram(figure: Figure) -> str:
-    """Serve's queue in front of a replica, and vLLM's batch inside it."""
+    """Draw Serve's queue in front of a replica, and vLLM's batch inside it."""
     figure.set_figheight(2.5)
     axes = canvas(figure.subplots(), 22, 6.4)
     box(axes, (0, 2.3), (2.8, 1.7), ORANGE, _("Users"))

@@ -14,7 +14,7 @@ __all__ = ["cluster_diagram", "under_load"]
 
 @picture
 def cluster_diagram(figure: Figure) -> str:
-    """A head, a dead worker, and a live one that takes over a replica."""
+    """Draw a head, a dead worker, and a live one that takes over a replica."""
     axes = canvas(figure.subplots(), 22, 8)
     frame(axes, (0, 0.9), (5, 7), _("Head"))
     for row, (name, shade) in enumerate(
@@ -37,7 +37,10 @@ def cluster_diagram(figure: Figure) -> str:
 def under_load(
     figure: Figure, results: pd.DataFrame, recording: Recording | None = None, *counts: str
 ) -> str:
-    """A dot for each request, coloured by its `name`. Below, `counts` from the same time."""
+    """Draw each request's latency in the `results` of `run_load`, coloured by its `name`.
+
+    Below it go the columns `counts`, such as "nodes_alive", of a `recording` from the same time.
+    """
     figure.set_figheight(3.8 if recording else 2.4)
     column = figure.subplots(2 if recording else 1, sharex=True, squeeze=False)[:, 0]
     top, failed = column[0], results[~results["ok"]]

@@ -20,7 +20,7 @@ BIN_SECONDS = 1.0
 
 @picture
 def autoscaling_diagram(figure: Figure) -> str:
-    """From a count of requests to a replica that serves, and what each step waits for."""
+    """Draw the autoscaler's steps, from counting requests to starting replicas."""
     figure.set_figheight(2.1)
     axes = canvas(figure.subplots(), 22, 5.2)
     steps = [
@@ -42,7 +42,10 @@ def autoscaling_diagram(figure: Figure) -> str:
 
 @picture
 def scaling(figure: Figure, results: pd.DataFrame, recording: Recording) -> str:
-    """Load, queue, replicas and throughput. Each reply gives the `seconds` of its computing."""
+    """Draw load, queue and throughput from `run_load`'s `results`, and a `recording`'s replicas.
+
+    Each reply's JSON must give the `seconds` that it took to compute.
+    """
     figure.set_figheight(5.0)
     load, replicas, answers = figure.subplots(3, sharex=True)
     edges = np.arange(0, recording.frame.index[-1] + BIN_SECONDS, BIN_SECONDS)

@@ -11,7 +11,7 @@ __all__ = ["gateway_diagram"]
 
 @picture
 def gateway_diagram(figure: Figure) -> str:
-    """Callers name a tier, and the gateway calls a model."""
+    """Draw how callers name a tier, and the gateway calls a model."""
     figure.set_figheight(2.7)
     axes = canvas(figure.subplots(), 22, 7)
     box(axes, (0, 3), (3, 1.7), ORANGE, _("Users"))

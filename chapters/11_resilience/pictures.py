@@ -15,7 +15,7 @@ __all__ = ["attempts", "defences_diagram", "hit_rate"]
 
 @picture
 def defences_diagram(figure: Figure) -> str:
-    """What a request passes on its way through the gateway, and how it can end at each step."""
+    """Draw a request's steps through the gateway, and how it can end at each."""
     figure.set_figheight(2.3)
     axes = canvas(figure.subplots(), 22, 5.8)
     steps = [
@@ -38,7 +38,7 @@ def defences_diagram(figure: Figure) -> str:
 
 @picture
 def attempts(figure: Figure, calls: Mapping[str, pd.DataFrame]) -> str:
-    """A row for each scenario, with a mark for each call that the fault proxy saw."""
+    """Draw each retry's time and status. `calls` maps a scenario's name to a proxy's `calls()`."""
     figure.set_figheight(1.0 + 0.42 * len(calls))
     axes = figure.subplots()
     for row, seen in enumerate(calls.values()):
@@ -55,7 +55,7 @@ def attempts(figure: Figure, calls: Mapping[str, pd.DataFrame]) -> str:
 
 @picture
 def hit_rate(figure: Figure, summaries: pd.DataFrame) -> str:
-    """Latency, from one `summarize` row for each hit rate from 0 to 1."""
+    """Draw latency against hit rate. `summaries` has a `summarize` row for each rate, 0 to 1."""
     axes = figure.subplots()
     lines = {
         "latency_p95": ("P95", GREY),

@@ -11,7 +11,7 @@ __all__ = ["repository_diagram"]
 
 @picture
 def repository_diagram(figure: Figure) -> str:
-    """From a PyTorch module, through a model repository, to a client."""
+    """Draw the way from a PyTorch module, through a model repository, to a client."""
     figure.set_figheight(3.2)
     axes = canvas(figure.subplots(), 22, 8)
     box(axes, (0, 3.4), (2.7, 1.8), ORANGE, _("PyTorch\nmodel"))

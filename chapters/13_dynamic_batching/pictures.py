@@ -16,7 +16,7 @@ MOST_EXECUTIONS = 100
 
 @picture
 def queue_delay_diagram(figure: Figure) -> str:
-    """The same five arrivals, run one by one and gathered into batches."""
+    """Draw the same five arrivals, run one by one and gathered into batches."""
     figure.set_figheight(3.3)
     arrivals = [0, 0.6, 1.2, 1.8, 15]
     # Each execution: its start, its length and the requests in it.
@@ -45,7 +45,7 @@ def queue_delay_diagram(figure: Figure) -> str:
 
 @picture
 def executions(figure: Figure, runs: Mapping[str, Mapping[int, int]]) -> str:
-    """A box for each execution, as wide as its batch, from the counters of `count_batches`."""
+    """Draw a box for each batch. `runs` maps a name to the batch sizes from `count_batches`."""
     if not 0 < max((sum(run.values()) for run in runs.values()), default=0) <= MOST_EXECUTIONS:
         raise BadInputError(_("Draw runs of 1 to {most} executions.", most=MOST_EXECUTIONS))
     figure.set_figheight(1.0 + 0.45 * len(runs))

@@ -17,9 +17,10 @@ SETTINGS = ["max_batch_size", "delay_ms", "instances"]
 
 
 def batching_sweep(sweep: pd.DataFrame, baseline: pd.DataFrame, budget_ms: float) -> None:
-    """Both tables have `users`, `requests_per_s` and `p95_ms`.
+    """Show each batching config in `sweep` beside the unbatched `baseline` and a P95 `budget_ms`.
 
-    `sweep` also has `max_batch_size`, `delay_ms` and `instances`.
+    Both tables have the columns `users`, `requests_per_s` and `p95_ms`. `sweep` also has
+    `max_batch_size`, `delay_ms` and `instances`, and a slider picks each.
     """
     if sweep.empty or baseline.empty:
         raise BadInputError(_("There is nothing to draw."))

@@ -11,7 +11,7 @@ __all__ = ["deadline_diagram"]
 
 @picture
 def deadline_diagram(figure: Figure) -> str:
-    """The stages of a request, and which of them each time limit covers."""
+    """Draw the stages of a request, and which of them each time limit covers."""
     figure.set_figheight(2.7)
     axes = canvas(figure.subplots(), 20, 6.4)
     stages = [

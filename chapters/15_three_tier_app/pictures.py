@@ -15,7 +15,7 @@ __all__ = ["tiers_diagram", "trace"]
 
 @picture
 def tiers_diagram(figure: Figure) -> str:
-    """Streamlit, FastAPI, Triton and the model repository, and what passes between them."""
+    """Draw Streamlit, FastAPI, Triton and the model repository, and what passes between them."""
     axes = canvas(figure.subplots(), 22, 7.6)
     tiers = [
         ("Streamlit", BLUE, _("takes a picture,\ncharts the answer")),
@@ -40,7 +40,7 @@ def tiers_diagram(figure: Figure) -> str:
 
 @picture
 def trace(figure: Figure, tiers: Mapping[str, Mapping[str, float]]) -> str:
-    """Milliseconds by tier and stage, each bar starting where the one before it ended."""
+    """Draw one request's time. `tiers` maps each tier to the milliseconds of each of its stages."""
     if not any(tiers.values()):
         raise BadInputError(_("There is nothing to draw."))
     axes, row, elapsed = figure.subplots(), 0, 0.0

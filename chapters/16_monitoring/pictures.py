@@ -11,7 +11,7 @@ __all__ = ["scrape_diagram"]
 
 @picture
 def scrape_diagram(figure: Figure) -> str:
-    """Prometheus between the servers that it reads and the tools that read it."""
+    """Draw Prometheus between the servers that it reads and the tools that read it."""
     axes = canvas(figure.subplots(), 22, 7.6)
     for row, name in enumerate(["FastAPI", "Triton", "vLLM", "Ray Serve"]):
         box(axes, (0, 1.95 * row), (4.4, 1.6), GREEN, name)

@@ -27,7 +27,7 @@ REFRESH_SECONDS = 2
 
 @contextmanager
 def live_panel(prometheus: Prometheus, queries: Mapping[str, str]) -> Iterator[None]:
-    """Chart each named query during a `with` block. The last frame stays."""
+    """Chart `queries`, a dict of titles and PromQL, from `prometheus` during a `with` block."""
     require_count("len(queries)", len(queries), MOST_PANELS)
     for promql in queries.values():
         prometheus.query(promql)  # A mistake is reported now, and not after the work.

@@ -11,7 +11,7 @@ __all__ = ["routing_diagram"]
 
 @picture
 def routing_diagram(figure: Figure) -> str:
-    """What stays on the premises, and the one guarded way out."""
+    """Draw what stays on the premises, and the one guarded way out."""
     axes = canvas(figure.subplots(), 22, 7.6)
     box(axes, (0, 0), (15.5, 7.5), GREY, fill=0.05)
     label(axes, (0.3, 0.6), _("The building"), ha="left", weight="bold")

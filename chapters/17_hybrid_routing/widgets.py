@@ -17,7 +17,7 @@ HOURS_A_MONTH = 730
 
 
 def break_even(input_tokens: float, output_tokens: float) -> None:
-    """Monthly cost against traffic, for requests of this many tokens."""
+    """Show monthly cost against traffic, for requests of `input_tokens` and `output_tokens`."""
     if not (0 < input_tokens <= 1e7 and 0 < output_tokens <= 1e7):
         raise BadInputError(_("`{name}` must be greater than zero.", name="tokens"))
 

@@ -18,7 +18,7 @@ _CARD = 11  # the width of the card in the diagram
 
 @picture
 def out_of_memory_diagram(figure: Figure) -> str:
-    """One card four times: healthy, and three ways to run out of memory."""
+    """Draw one card four times: healthy, and three ways to run out of memory."""
     figure.set_figheight(3.5)
     axes = canvas(figure.subplots(), 22, 8.6)
     others, weights, cache = _("Others"), _("Weights"), _("KV cache")
@@ -54,7 +54,7 @@ def out_of_memory_diagram(figure: Figure) -> str:
 
 @picture
 def log_outline(figure: Figure, log: str) -> str:
-    """A log seen from afar: a bar as long as each line, with the exceptions named."""
+    """Draw a bar as long as each line of the text `log`, and name the exceptions in it."""
     lines = log.splitlines()[-MOST_LOG_LINES:]
     if not lines:
         raise BadInputError(_("There is nothing to draw."))

@@ -13,7 +13,7 @@ __all__ = ["replica_life_diagram"]
 
 @picture
 def replica_life_diagram(figure: Figure) -> str:
-    """The stages on the way to a running replica, and how each one fails."""
+    """Draw the stages on the way to a running replica, and how each one fails."""
     draw_stages(
         figure,
         [
@@ -29,7 +29,7 @@ def replica_life_diagram(figure: Figure) -> str:
 
 @picture
 def memory_against_threshold(figure: Figure, used: Sequence[float], threshold: float) -> str:
-    """The machine's memory in use after each request, and where the monitor steps in. In GiB."""
+    """Draw the GiB `used` after each request, and the memory monitor's `threshold`."""
     figure.set_figheight(2.3)
     axes = figure.subplots()
     axes.plot(range(len(used)), used, marker=".")

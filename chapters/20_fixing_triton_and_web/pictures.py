@@ -11,7 +11,7 @@ __all__ = ["request_path_diagram"]
 
 @picture
 def request_path_diagram(figure: Figure) -> str:
-    """The gates between a browser and a model's file, and how each one refuses."""
+    """Draw the gates between a browser and a model's file, and how each one refuses."""
     draw_stages(
         figure,
         [

@@ -15,7 +15,7 @@ USERS = 6
 
 @picture
 def slots_diagram(figure: Figure) -> str:
-    """Six users at a server with one slot, and at one that takes them all."""
+    """Draw six users at a server with one slot, and at one that takes them all."""
     figure.set_figheight(2.6)
     titles = {1: _("One slot: the others queue"), USERS: _("A batch: all advance together")}
     for (slots, title), panel in zip(titles.items(), figure.subplots(2), strict=True):
@@ -36,7 +36,7 @@ def slots_diagram(figure: Figure) -> str:
 
 @picture
 def rivals(figure: Figure, table: pd.DataFrame, *columns: str) -> str:
-    """Grouped bars for each column, from a table that is indexed by server and then by users."""
+    """Draw grouped bars for the `columns` of `table`, which is indexed by server and users."""
     require_known(columns, table.columns)
     servers = list(table.index.unique(0))
     width = 0.86 / len(servers)

@@ -37,17 +37,24 @@ GATEWAY = "gateway"
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """Every choice that is yours. Left alone, each part has its defaults."""
+    """Your choices for the help desk. A part that you leave out keeps its defaults.
 
-    triton_config: str = "max_batch_size: 8"  # lines of config.pbtxt
+    `triton_config`: lines to add to the config.pbtxt of the model that reads a ticket's mood.
+    `choose_tier`: an `async def (triton, inputs)` that asks that model, and returns a tier's name.
+    `vllm_flags`: flags to add to `vllm serve`.
+    `serve_options`: arguments of `Gateway.options`, such as `max_ongoing_requests`.
+    `gateway_settings`: fields of the gateway's `Settings`, such as its retries and timeouts.
+    """
+
+    triton_config: str = "max_batch_size: 8"
     choose_tier: ChooseTier = tier_by_mood
     vllm_flags: str = ""
-    serve_options: Mapping[str, Any] = field(default_factory=dict)  # for Gateway.options
+    serve_options: Mapping[str, Any] = field(default_factory=dict)
     gateway_settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Desk:
-    """What `start` returns. A server is restarted only when a design changes its part."""
+    """The servers that `start` runs: `triton` and `cluster`, then `vllm` and `proxy` too."""
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -78,7 +85,11 @@ class Desk:
         self._running.close()
 
     def run(self, design: Design, *phases: str) -> Scorecard:
-        """Send the whole trace, or only these phases of it, and score the design."""
+        """Set the servers up as `design` says, send the tickets, and return a `Scorecard`.
+
+        `phases` picks from calm, burst, hiccup, outage and blackout; the default is all. A server
+        is restarted only if its part has changed. A design over the budget raises `BadInputError`.
+        """
         for unknown in set(phases) - set(FAULTS):
             names = ", ".join(FAULTS)
             raise BadInputError(
@@ -186,5 +197,5 @@ class _Pipeline:
 
 
 def start(model: str = "") -> Desk:
-    """Start Triton and Ray. vLLM and the gateway start with the first `run`."""
+    """Start Triton and Ray, and return a `Desk`. Its first `run` starts vLLM on `model`."""
     return Desk(model or profile().model)

@@ -11,7 +11,7 @@ __all__ = ["help_desk_diagram"]
 
 @picture
 def help_desk_diagram(figure: Figure) -> str:
-    """A ticket's way through the capstone's three servers, with each one's budget and fault."""
+    """Draw a ticket's way through the three servers, with each one's budget and fault."""
     axes = canvas(figure.subplots(), 22, 7.6)
     box(axes, (0, 2.9), (2.4, 2), GREY, _("Tickets"), fill=0.1, fontsize=9)
     parts = [

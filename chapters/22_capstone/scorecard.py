@@ -1,4 +1,4 @@
-"""The service target, as rules on counters, and what a run made of each."""
+"""The rules that a design must meet, and the scorecard of a run against them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ RULES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorecard:
-    """`measured` has a value for each rule of the phases that ran, and `tickets` their replies."""
+    """A run's result: the value `measured` for each rule, and each phase's table of `tickets`."""
 
     measured: Mapping[str, float]
     tickets: Mapping[str, pd.DataFrame]

@@ -39,7 +39,10 @@ _UNHAPPY = {
 
 
 def trace() -> pd.DataFrame:
-    """The tickets, the same each time. Only the burst's have arrival times; others take turns."""
+    """Return the help desk's tickets as a DataFrame, which is the same each time.
+
+    Only a burst's tickets have a time in `arrives`. In other phases they are sent one by one.
+    """
     chance = random.Random(22)
     rows = []
     for phase, moods in _UNHAPPY.items():

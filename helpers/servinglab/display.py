@@ -68,7 +68,7 @@ def card(text: str, *, tone: str = "info", code: str = "") -> Output:
 
 
 def show_source(*definitions: Any) -> None:
-    """Display the source code of functions, methods or classes."""
+    """Display the source code of `definitions`, which are functions, methods or classes."""
     code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions).rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     show(lambda: Output({"text/markdown": f"{fence}python\n{code}\n{fence}", "text/plain": code}))

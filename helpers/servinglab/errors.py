@@ -2,7 +2,7 @@
 
 
 class ServinglabError(Exception):
-    """The work failed."""
+    """The base of every error that this package raises. Its message names the cause."""
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this instead of our frames, which tell a learner nothing.
@@ -10,7 +10,7 @@ class ServinglabError(Exception):
 
 
 class BadInputError(ServinglabError, ValueError):
-    """An argument, setting or file cannot be used as given."""
+    """An argument, setting or file cannot be used as given. It is also a `ValueError`."""
 
 
 class SetupError(ServinglabError):
@@ -18,12 +18,15 @@ class SetupError(ServinglabError):
 
 
 class ServerError(ServinglabError):
-    """A server or command did not start, died, or does not answer."""
+    """A server or command did not start, died, or does not answer.
+
+    `cause` is the advice, with the log line behind it, and `log` is the end of the process's log.
+    """
 
     def __init__(self, message: str, *, cause: str = "", log: str = "") -> None:
         super().__init__(message)
         self.cause = cause or message
-        self.log = log  # the end of the process's own log, if there was a process
+        self.log = log
 
 
 class BookError(ServinglabError):

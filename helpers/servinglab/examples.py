@@ -25,9 +25,10 @@ class Digits(NamedTuple):
 
 
 def digits() -> tuple[Digits, Digits]:
-    """Handwritten digits to train on and to test on, enlarged from 8 × 8 pixels to 28 × 28.
+    """Return a training set and a test set of handwritten digits, with `pixels` and `labels`.
 
-    They are the UCI optical digits, by E. Alpaydin and C. Kaynak, as scikit-learn ships them.
+    They are the UCI optical digits, by E. Alpaydin and C. Kaynak, as scikit-learn ships them,
+    enlarged from 8 × 8 pixels to rows of 28 × 28 = 784.
     """
     from sklearn.datasets import load_digits
 
@@ -40,7 +41,7 @@ def digits() -> tuple[Digits, Digits]:
 
 
 def mlp(widths: Sequence[int], *, seed: int = 0) -> Any:
-    """Linear layers with ReLU and dropout between them, and random weights."""
+    """Return linear layers of these `widths`, with ReLU, dropout and random weights from `seed`."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         blocks = [[nn.Linear(*pair), nn.ReLU(), nn.Dropout(0.2)] for pair in pairwise(widths)]
@@ -48,7 +49,7 @@ def mlp(widths: Sequence[int], *, seed: int = 0) -> Any:
 
 
 def digit_classifier(hidden: Sequence[int] = (256, 128), *, epochs: int = 5) -> Any:
-    """An `mlp`, trained on `digits`."""
+    """Return an `mlp` with the inner widths `hidden`, trained on `digits` for `epochs` passes."""
     pixels, labels = map(torch.tensor, digits()[0])
     model = mlp([784, *hidden, 10]).train()
     optimizer = torch.optim.Adam(model.parameters())
@@ -64,7 +65,7 @@ def digit_classifier(hidden: Sequence[int] = (256, 128), *, epochs: int = 5) -> 
 
 
 def image_model(layers: int = 18) -> Any:
-    """ResNet-18 or -50, pretrained on ImageNet. It is downloaded on first use (47 or 102 MB)."""
+    """Return a ResNet of 18 or 50 `layers`, trained on ImageNet (47 or 102 MB on first use)."""
     from safetensors.torch import load_file
     from torchvision.models import get_model
 
@@ -76,7 +77,7 @@ def image_model(layers: int = 18) -> Any:
 
 
 def text_model() -> tuple[Any, Any]:
-    """DistilBERT for English sentiment (268 MB on first use), and its tokenizer.
+    """Return DistilBERT for English sentiment (268 MB on first use), and its tokenizer.
 
     The model takes `input_ids` and `attention_mask`, and scores negative and positive.
     """

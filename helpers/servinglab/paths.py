@@ -27,7 +27,7 @@ def chapter_folders(root: Path) -> list[Path]:
 
 
 def deploy_folder() -> Path:
-    """The folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
+    """Return the folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
     return workbook() / "deploy"
 
 

@@ -37,10 +37,10 @@ _FILES = {
 
 
 def pretrained_repository(folder: str | os.PathLike[str], *models: str) -> Path:
-    """Put `resnet` and `sentiment`, or the ones named, into a Triton model repository.
+    """Put `models` (by default `resnet` and `sentiment`) into the Triton repository at `folder`.
 
-    Each is downloaded and exported once. A file that is already in `folder` is left as it is,
-    and another model of the same name is refused, because added files would change it.
+    Returns its path. Each is downloaded and exported once. A file that is already there is left as
+    it is, and another model of the same name is refused, because added files would change it.
     """
     if unknown := [name for name in models if name not in _FILES]:
         names = ", ".join(_FILES)

@@ -22,7 +22,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class KernelLost(Exception):
-    """It ran out of time or died, and can run nothing more."""
+    """The kernel ran out of time or died, and can run nothing more."""
 
     def __init__(self, *, timed_out: bool) -> None:
         self.timed_out = timed_out

@@ -97,7 +97,7 @@ def _folder(path: Path) -> Path:
 
 
 def _name_and_mark(path: Path) -> tuple[str, str]:
-    """`kim_02_paged_attention (1).ipynb` gives "kim" and "(1)"."""
+    """`kim_NN_name (1).ipynb`, a copy of the lab NN_name, gives "kim" and "(1)"."""
     stem = _OWN_MARK.sub("", path.name if path.suffix != ".ipynb" else path.stem)
     if book_folder(path):
         stem = _OWN_MARK.sub("", _LAB_COPY.sub("", stem))

@@ -76,7 +76,7 @@ def _statement(node: ast.stmt) -> Statement:
         case ast.Expr(ast.Call(args=[ast.Constant("run"), ast.Constant(str(line))])):
             reads |= {PurePath(word).name for word in line.split()}
             binds.add("*")
-    stored, lent = set(_stored_into(node)), set(_lent(node))
+    stored, passed = set(_stored_into(node)), set(_passed_to_calls(node))
     only_defines = isinstance(node, _FUNCTIONS) and not node.decorator_list
     is_constant = isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(
         node.value, ast.Constant | ast.JoinedStr
@@ -87,7 +87,7 @@ def _statement(node: ast.stmt) -> Statement:
         reads=frozenset(reads),
         reads_later=frozenset(reads_later),
         changes=frozenset(stored & reads | {s.get_name() for s in inner if s.is_assigned()}),
-        may_change=frozenset(reachable(stored | lent, _aliases(node)) & reads),
+        may_change=frozenset(reachable(stored | passed, _aliases(node)) & reads),
         first_arguments=dict(_first_arguments(node)),
         replaces=isinstance(node, (ast.Assign, ast.ClassDef, *_FUNCTIONS)),
         is_mutable=not (only_defines or is_constant or isinstance(node, _IMPORTS)),
@@ -108,8 +108,8 @@ def _stored_into(statement: ast.stmt) -> Iterator[str]:
             yield from _root(node)
 
 
-def _lent(statement: ast.stmt) -> Iterator[str]:
-    """The names whose objects a call gets hold of, unless it is known only to read them."""
+def _passed_to_calls(statement: ast.stmt) -> Iterator[str]:
+    """Yield the names whose objects are passed to a call that may change them."""
     for node in ast.walk(statement):
         match node:
             case ast.Call(func=ast.Attribute(attr=method)) if method not in _READING_METHODS:

@@ -29,7 +29,7 @@ _BACKSLASHED = {
     b"\\033": b"\x1b",
     b"\\e[": b"\x1b[",
 }
-# By a byte that they need, because looking for one byte is many times faster.
+# Grouped by a byte that each spelling holds, because looking for one byte is many times faster.
 _SPELLED = {
     b"\0": {b"\0": b""},
     b"\r": {b"\r\n": b"\n", b"\r": b"\n"},
@@ -60,7 +60,7 @@ _PREFIX = re.compile(rb"\n(?=....| {0,3}>)(?:%s){1,8}" % b"|".join(_PREFIXES))
 
 
 def plain(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Text without escapes and colours, in pieces that begin at a line break if they can."""
+    """Remove escapes and colours, and cut the pieces at a line break where there is one."""
     rest = b"\n"
     for piece in pieces:
         rest += piece

@@ -31,6 +31,7 @@ _GRAM, _STEP = 8, 4
 
 
 def squash(text: bytes) -> bytes:
+    """Drop whitespace, quotes and most punctuation, which wrapping and escaping change."""
     return text.translate(None, _DROPPED)
 
 
@@ -40,7 +41,7 @@ class Wording:
     def __init__(self, text: str) -> None:
         self._parts = _SPECIAL.split(text)
         self.literals = [squash(part.encode()).lower() for part in self._parts[::2]]
-        self.anchor = max(self.literals, key=len)
+        self.anchor = max(self.literals, key=len)  # what `Index` looks for
 
     @cached_property
     def regex(self) -> re.Pattern[bytes]:
@@ -86,7 +87,7 @@ class Index:
                 self._grams.update(grams)
 
     def anchors(self, squashed: bytes) -> set[bytes]:
-        """A superset of the anchors that are in the text."""
+        """Return every anchor that is in the text, and perhaps a few that are not."""
         present = self._grams.intersection(_grams(squashed))
         present |= self._grams.intersection(_grams(squashed[_STEP:]))
         return self._short | {

@@ -29,7 +29,7 @@ _LONGEST_PROMPT = 6000
 
 
 def is_quoted(window: Window, start: int) -> bool:
-    at = window.place(start)
+    at = window.text_offset(start)
     begin = window.line_start(at)
     if SOURCE_LINE.match(window.text, begin) and not _MESSAGE.match(window.text, begin, at + 40):
         return True

@@ -96,7 +96,11 @@ class Diagnosis:
 
 
 def diagnose_log(log: str | bytes | os.PathLike[str] | BaseException) -> Diagnosis:
-    """Name what went wrong. Takes a log's text, a `Path` to a file, or an exception."""
+    """Find what went wrong in `log`: a log's text or bytes, a `Path` to a file, or an exception.
+
+    Returns a diagnosis that displays itself, with secrets hidden. It has `causes`, root first, and
+    `findings`, each with `evidence`, `why` and `fix`. If no cause is known, see its `suspects`.
+    """
     if isinstance(log, os.PathLike):
         try:
             with open(log, "rb") as file:

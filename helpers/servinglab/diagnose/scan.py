@@ -1,4 +1,4 @@
-"""One pass over a log: which rules hold, with what evidence, in what order."""
+"""Reads a log once, and finds the rules that hold, with their evidence."""
 
 import re
 from collections import Counter, deque
@@ -16,13 +16,13 @@ from servinglab.diagnose.window import Window, windows
 
 _Position = tuple[int, int]  # The window's number, and the place in it.
 _NEAR = 800
-# Looking closely at a match is slow. After this many false ones, a wording gets a few per window.
-_PATIENCE, _GLANCES = 3000, 5
+# Checking a match is slow, so after many false ones a wording gets only a few checks in a window.
+_MANY_FALSE, _FEW_CHECKS = 3000, 5
 
 
 @dataclass(frozen=True)
 class Proof:
-    """A rule that holds. Its words are chosen late, so they follow the current language."""
+    """A rule that holds, with its evidence. Its advice is translated when it is asked for."""
 
     rule: Rule
     position: _Position
@@ -41,7 +41,7 @@ class Proof:
 
 
 def scan(pieces: Iterable[bytes]) -> list[Proof]:
-    """One proof for each cause, with the root first."""
+    """Return one proof for each cause, with the root cause first."""
     state = _Scan()
     for window in windows(pieces):
         state.read(window)
@@ -71,11 +71,13 @@ class _Scan:
                 and all(map(present, wording.literals))
             ]
 
-        # What only has to be somewhere is not looked for twice.
-        tracked = {phrases for phrases in _SIGNS if phrases not in self._last}
+        # A phrase of `needs` or `lacks` that was found once is not looked for again.
+        tracked = {phrases for phrases in _CONDITIONS if phrases not in self._last}
         for rule in RULES:
             if rule not in self._first:
-                found = [self._genuine(rule, each, window) for each in candidates(rule.says)]
+                found = [
+                    self._first_true_match(rule, each, window) for each in candidates(rule.says)
+                ]
                 if matches := [match for match in found if match]:
                     self._first[rule] = _proof(rule, matches, window)
             if rule.cleared_by and rule in self._first:
@@ -96,24 +98,26 @@ class _Scan:
             ):
                 yield self._first[rule]
 
-    def _genuine(self, rule: Rule, wording: Wording, window: Window) -> re.Match[bytes] | None:
+    def _first_true_match(
+        self, rule: Rule, wording: Wording, window: Window
+    ) -> re.Match[bytes] | None:
         for tried, match in enumerate(wording.regex.finditer(window.squashed, window.start)):
             if match.start() >= window.end or (
-                tried >= _GLANCES and self._false[wording] > _PATIENCE
+                tried >= _FEW_CHECKS and self._false[wording] > _MANY_FALSE
             ):
                 break
-            if not _excused(rule, match, window) and not is_quoted(window, match.start()):
+            if not _overlaps_unless(rule, match, window) and not is_quoted(window, match.start()):
                 return match
             self._false[wording] += 1
         return None
 
 
-_SIGNS = {phrases for rule in RULES for phrases in (rule.needs, rule.lacks) if phrases}
+_CONDITIONS = {phrases for rule in RULES for phrases in (rule.needs, rule.lacks) if phrases}
 
 
 @cache
 def _index() -> Index:
-    groups = _SIGNS | {phrases for rule in RULES for phrases in (rule.says, rule.cleared_by)}
+    groups = _CONDITIONS | {phrases for rule in RULES for phrases in (rule.says, rule.cleared_by)}
     return Index(wording for phrases in groups for wording in wordings(phrases))
 
 
@@ -125,7 +129,7 @@ def _nearby(phrases: Phrases, match: re.Match[bytes], window: Window) -> Iterato
             yield from wording.regex.finditer(window.squashed, start, end)
 
 
-def _excused(rule: Rule, match: re.Match[bytes], window: Window) -> bool:
+def _overlaps_unless(rule: Rule, match: re.Match[bytes], window: Window) -> bool:
     return any(
         other.start() < match.end() and match.start() < other.end()
         for other in _nearby(rule.unless, match, window)

@@ -39,7 +39,7 @@ def explain(log: str, status: int | None = None) -> str:
 
 
 def proof_of(log: str, *ranks: Rank) -> Proof | None:
-    """The finding of the first of these ranks that has one."""
+    """Return the log's first proof of the first of these ranks that has one."""
     proofs = diagnose_log(log).proofs
     return next((proof for rank in ranks for proof in proofs if proof.rule.rank == rank), None)
 

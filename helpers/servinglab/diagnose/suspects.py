@@ -9,7 +9,7 @@ from servinglab.diagnose.safety import LEAD_IN, shown
 
 MOST = 5
 _WORDS = (b"rror", b"xception", b"ERROR", b"ailed", b"atal", b"FATAL", b"illed", b"dumped", b'" 50')
-_LOOKS = 12  # For each word, from each end of a piece.
+_LOOKS = 12  # This many lines with each word are read from each end of a piece.
 _REACH = 1500
 
 EXCEPTION = re.compile(
@@ -22,13 +22,13 @@ WRAPPER = re.compile(
     r"|: Traceback .most recent"
     r"|RayTaskError|ActorDiedError|RayActorError|Deploying application \S+ failed"
 )
-_ALARM = re.compile(
+_ERROR_LINE = re.compile(
     r"\b(ERROR|FATAL|CRITICAL|Killed|OOMKilled)\b|\b[EF]\d{4} \d\d:"
     r"|\b([Ee]rror|[Ff]atal)\b[\"']?[:\]]"
     r"|\b[Ff]ailed (to|with)\b|core dumped|Fatal Python|\w(Error|Exception): "
 )
 _SERVER_ERROR = re.compile(r'HTTP/[\d.]+" 50\d\b')
-_CALM = re.compile(
+_LOW_LEVEL = re.compile(
     r"\b(INFO|DEBUG|WARN|WARNING|[IW]\d{4} \d\d)\b|Warning: |\[(W|I|warn)\b| [IW] \w"
 )
 _HARMLESS = re.compile(
@@ -39,7 +39,7 @@ _HARMLESS = re.compile(
 
 
 class Suspects:
-    """Keeps the first and the last few lines of each kind, however many there are."""
+    """Keeps the first and last few exceptions, error lines and wrapper errors of a log."""
 
     def __init__(self) -> None:
         self.saw_text = False
@@ -48,7 +48,7 @@ class Suspects:
     def watch(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             self.saw_text = self.saw_text or bool(piece.strip())
-            for start, end in sorted(_places(piece)):
+            for start, end in sorted(_lines_with_error_words(piece)):
                 self._judge(piece[start:end], piece[max(0, start - LEAD_IN) : start])
             yield piece
 
@@ -65,10 +65,10 @@ class Suspects:
         if SOURCE_LINE.match(bare) or _HARMLESS.search(line):
             return
         if not _SERVER_ERROR.search(line):
-            if _CALM.search(whole[:200]) and not EXCEPTION.search(whole):
+            if _LOW_LEVEL.search(whole[:200]) and not EXCEPTION.search(whole):
                 return
             # Every line of a traceback may carry the level, so that alone proves little.
-            if not EXCEPTION.search(line) and (bare[:2] == b"  " or not _ALARM.search(whole)):
+            if not EXCEPTION.search(line) and (bare[:2] == b"  " or not _ERROR_LINE.search(whole)):
                 return
         kind = self._kinds[2 if WRAPPER.search(line) else 0 if EXCEPTION.search(line) else 1]
         if line:
@@ -77,7 +77,7 @@ class Suspects:
             del kind[list(kind)[2]]
 
 
-def _places(piece: bytes) -> set[tuple[int, int]]:
+def _lines_with_error_words(piece: bytes) -> set[tuple[int, int]]:
     lines = set()
     for word in _WORDS:
         low, high = 0, len(piece)

@@ -24,7 +24,7 @@ def load_failures(log: str) -> dict[str, str]:
 
 
 def explain_load(reason: str, problem_in_folder: str) -> str:
-    """What is wrong with the model's folder if anything is, then Triton's own words."""
+    """Say what is wrong with the model's folder, if anything is, and quote Triton's reason."""
     evidence = hidden(re.split(r"(?:\\n|\n){2}At:", reason)[0].strip())[:LONGEST_EVIDENCE]
     if not problem_in_folder and (proof := proof_of(reason, Rank.ROOT, Rank.GENERAL)):
         return f"{advice(proof)}\n> {evidence}"
@@ -40,7 +40,7 @@ def explain_start(log: str, status: int) -> str:
 
 
 def backend_crash(log: str) -> str:
-    """Triton does not notice this crash, and would wait for the backend for ever."""
+    """Describe a crash of the Python backend, which Triton would wait for without end."""
     loading = log.partition('"loading: ')[2]  # An earlier crash is the server's own.
     found = re.search(r"terminate called.*(\n.*what.*)?|\w+_backend_stub: error.*", loading)
     if not found:

@@ -1,4 +1,4 @@
-"""A stretch of a log, as it reads and squashed, with the way back from one to the other."""
+"""Cuts a log into overlapping windows, and finds the lines that hold a match."""
 
 import re
 from bisect import bisect_right
@@ -21,7 +21,10 @@ _CELLS_BEFORE = re.compile(rb"^ *(?:(?:\||\xe2\x94\x82) *)+")
 
 
 class Window:
-    """Matches that begin between `start` and `end` are its own. The rest is its neighbours'."""
+    """A part of the log, as `text` and as `squashed`, the whitespace-free copy that is searched.
+
+    Matches outside `start` to `end` are reported by the previous or next window.
+    """
 
     def __init__(self, number: int, text: bytes, *, last: bool) -> None:
         self.number = number
@@ -31,8 +34,8 @@ class Window:
         self.start = len(squash(text[:_MARGIN])) if number else 0
         self.end = len(self.squashed) - (0 if last else len(squash(text[-_MARGIN:])))
 
-    def place(self, squashed_at: int) -> int:
-        """Where a squashed character is in the text."""
+    def text_offset(self, squashed_at: int) -> int:
+        """Map an offset in the whitespace-free copy back to the original text."""
         block = bisect_right(self._blocks, squashed_at) - 1
         piece = self.text[block * _BLOCK : (block + 1) * _BLOCK]
         wanted = squashed_at - self._blocks[block]
@@ -44,8 +47,8 @@ class Window:
         return self.text.rfind(b"\n", floor, at) + 1 or floor
 
     def evidence(self, start: int, end: int) -> str:
-        """The lines that hold a squashed span, as one line."""
-        first, last = self.place(start), self.place(end - 1)
+        """Join the lines that hold this span of the whitespace-free copy, and hide secrets."""
+        first, last = self.text_offset(start), self.text_offset(end - 1)
         begin = self.line_start(first)
         while begin > max(0, first - _REACH) and _NEXT_ROW.match(self.text, begin):
             begin = self.line_start(begin - 1)
@@ -67,8 +70,10 @@ class Window:
         return shown(joined.decode(errors="replace"), around, before=lead_in)
 
     def is_secret(self, start: int, end: int) -> bool:
-        """Whether a squashed span holds any part of a secret."""
-        near = self.text[max(0, self.place(start) - LEAD_IN) : self.place(end - 1) + LEAD_IN]
+        """Say whether this span of the whitespace-free copy holds any part of a secret."""
+        near = self.text[
+            max(0, self.text_offset(start) - LEAD_IN) : self.text_offset(end - 1) + LEAD_IN
+        ]
         return self.cased[start:end] not in squash(hidden(near.decode(errors="replace")).encode())
 
     @cached_property

@@ -34,7 +34,7 @@ def variables(prefix: Path, profile_name: str) -> dict[str, str]:
 
 
 def enter(prefix: Path, profile_name: str, arguments: Sequence[str]) -> None:
-    """Carry on with this command inside the environment. Returns only if it is there already."""
+    """Run this command again inside the environment. Returns only if it is inside already."""
     inside = Path(sys.prefix).resolve() == prefix.resolve()
     if inside and os.environ.get("SERVINGLAB_PREFIX") == str(prefix):
         return

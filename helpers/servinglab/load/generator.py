@@ -37,14 +37,17 @@ def run_load(
     progress: bool = True,
     duration: float | None = None,
 ) -> pd.DataFrame:
-    """Send the requests and return one row for each, in the order given.
+    """Send `requests` to `target`, and return a DataFrame with a row for each, in that order.
 
-    Choose one pace. `concurrency` users each send their next request when the last one ends.
-    `rate` requests a second arrive at random (Poisson, from `seed`), however busy the server is.
-    `arrivals` gives each request's time in seconds. `warmup` is sent first and not recorded.
-    A request that fails, or passes `timeout` seconds, is a row with `ok` false.
-    One of the wrong type raises `BadInputError`, before any is sent.
-    After `duration` seconds no more are sent, and those left over get no row.
+    `target` is a `VllmServer`, `Endpoint`, `JsonEndpoint` or `TritonEndpoint`. Choose one pace:
+    `concurrency`: this many users each send their next request when their last one ends.
+    `rate`: this many a second arrive at random (Poisson, from `seed`), however busy the server is.
+    `arrivals`: each request's own time, in seconds from the start.
+
+    `warmup` is sent first and not recorded. After `duration` seconds no more are sent, and those
+    left over get no row. `progress` shows a bar. A request that fails, or takes over `timeout`
+    seconds, is a row with `ok` false. One of the wrong type raises `BadInputError` before any is
+    sent. The other columns include `latency`, `ttft` and `itl`, in seconds, and `text`.
     """
     run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed, duration)
     # A notebook's thread already runs an event loop, so ours gets a thread of its own.
@@ -71,7 +74,11 @@ async def run_load_async(
     progress: bool = True,
     duration: float | None = None,
 ) -> pd.DataFrame:
-    """`run_load` on the caller's event loop, for running several loads at once."""
+    """Do what `run_load` does on the caller's event loop, so that several loads can run at once.
+
+    It returns the same table. `target`, `requests`, `concurrency`, `rate`, `arrivals`, `warmup`,
+    `timeout`, `seed`, `progress` and `duration` are described in `help(run_load)`.
+    """
     run = _Run(target, requests, concurrency, rate, arrivals, warmup, timeout, seed, duration)
     with Progress(enabled=progress) as bar:
         return await run.until_cancelled(bar)

@@ -18,11 +18,11 @@ LONGEST_PAUSE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class JsonEndpoint:
-    """A route for `run_load`. Each request is a JSON body, and each reply's body is in `text`.
+    """A target for `run_load` that posts each request, as a JSON body, to the route at `url`.
 
-    A request that is `bytes` is uploaded instead, as the form field `file`. `api_key` is sent as a
-    bearer token. With more than one of `attempts`, a broken connection or a 5xx is tried again
-    after a pause.
+    A request that is `bytes` is uploaded as the form field `file`. Each reply's body is in the
+    column `text`. `api_key` is sent as a bearer token. With more than one of `attempts`, a broken
+    connection or a 5xx is tried again after a backoff.
     """
 
     url: str

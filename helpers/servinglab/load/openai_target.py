@@ -30,9 +30,10 @@ _GENERATED = (
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An OpenAI-compatible server's base URL, and the model to ask for.
+    """A target for `run_load` that streams each `Request` from an OpenAI-compatible server.
 
-    A bare address gets `/v1`. A URL with a path is used as given, and keeps its query.
+    `url` is the base URL: a bare address gets `/v1`, and one with a path is used as given. `model`
+        is the name to ask for, and `api_key` is sent as a bearer token.
     """
 
     url: str
@@ -115,7 +116,7 @@ def open_session(
 
 
 def bearer(api_key: str) -> dict[str, str]:
-    """The header for a key. One read from a file may end in a line break."""
+    """Return the `Authorization` header, without the line break that a key's file may end in."""
     key = api_key.strip() if isinstance(api_key, str) else None
     if key is None or not (key.isascii() and key.isprintable()):
         raise BadInputError(_("An API key must be printable ASCII."))
@@ -123,7 +124,7 @@ def bearer(api_key: str) -> dict[str, str]:
 
 
 def checked_url(url: str) -> str:
-    """The server's root address."""
+    """Return the server's URL without `/v1`, or raise `BadInputError` if it is not usable."""
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

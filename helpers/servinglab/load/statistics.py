@@ -48,9 +48,10 @@ def results_table(timings: Sequence[Timing], began: float) -> pd.DataFrame:
 
 
 def summarize(results: pd.DataFrame) -> "pd.Series[float]":
-    """Counts, throughput and latency. A failure adds to the time taken and to nothing else.
+    """Return a Series of the counts, throughput and latencies in the `results` of `run_load`.
 
-    Percentiles are interpolated between the two nearest samples, as NumPy does by default.
+    It has `succeeded`, `failed`, `requests_per_s`, `tokens_per_s`, and interpolated percentiles in
+    seconds, such as `latency_p95` and `ttft_p50`. A failed request adds only to the time taken.
     """
     good = results[results["ok"]]
     wall = float(results["end"].max() - results["start"].min())

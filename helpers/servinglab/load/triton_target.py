@@ -19,8 +19,9 @@ PROTOCOLS = ("grpc", "http", "json")
 
 @dataclass(frozen=True)
 class TritonEndpoint:
-    """One model on a Triton server at `host:port`. A request is a dict of named arrays.
+    """A target for `run_load` that sends each request, a dict of named arrays, to Triton.
 
+    `address` is `host:port`, and `model` is the model's name. Without a `version` Triton chooses.
     `protocol` is `grpc`, `http` (binary tensors) or `json` (HTTP, with numbers as text).
     """
 

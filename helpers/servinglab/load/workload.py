@@ -22,9 +22,10 @@ _BRIEF = reprlib.Repr(maxlevel=2, maxother=100)
 
 @dataclass(frozen=True)
 class Request:
-    """One generation. The prompt is text, token ids, or a list of chat messages.
+    """One request to a language model. `prompt` is text, token ids, or a list of chat messages.
 
-    With `ignore_eos` the answer always has `max_tokens` tokens, so that runs can be compared.
+    The answer has at most `max_tokens` tokens, and exactly that many with `ignore_eos`, which only
+    vLLM accepts. `name` labels its row in the results and in plots.
     """
 
     prompt: str | Sequence[int] | Sequence[Mapping[str, str]]
@@ -70,7 +71,11 @@ def synthetic_requests(
     name: str = "",
     seed: int | None = None,
 ) -> list[Request]:
-    """Random prompts of an exact length. Without a seed none repeats, so no prefix is reused."""
+    """Return `count` requests whose prompts are exactly `prompt_tokens` random token ids.
+
+    Each asks for `max_tokens` and is labelled `name`. The same `seed` gives the same prompts.
+    Without one they never repeat, so the prefix cache does not help.
+    """
     require_count("count", count, MOST_REQUESTS)
     require_count("prompt_tokens", prompt_tokens, MOST_SYNTHETIC_TOKENS // count)
     require_count("max_tokens", max_tokens, MOST_SYNTHETIC_TOKENS)
@@ -80,9 +85,10 @@ def synthetic_requests(
 
 
 def chat_requests(count: int, *, max_tokens: int = 32, seed: int | None = None) -> list[Request]:
-    """Chats of one length that differ from their first word on, for comparing different servers.
+    """Return `count` chats of one length that share no prefix, for comparing different servers.
 
     They ask for a long story, so answers reach `max_tokens` even where there is no `ignore_eos`.
+    The same `seed` gives the same chats.
     """
     require_count("count", count, len(_SIX_DIGITS))
     require_count("max_tokens", max_tokens, MOST_SYNTHETIC_TOKENS)

@@ -69,7 +69,7 @@ def obstacle() -> str:
 
 
 def fault(gpu: Gpu) -> str:
-    """The card comes before the driver, so that nobody upgrades one in vain."""
+    """Say why vLLM cannot use the card. A too old card is named first: no driver would mend it."""
     if gpu.needs_reset:
         return _("{name} needs a reset. Restart the machine.", name=gpu.name)
     if is_too_old(gpu):

@@ -19,5 +19,5 @@ def variables() -> dict[str, str]:
 
 
 def attention_backend() -> str:
-    """Empty where vLLM chooses well. On a B200 it takes FlashInfer, even with no nvcc."""
+    """Name a backend only for a B200, where vLLM would take FlashInfer even with no nvcc."""
     return "TRITON_ATTN" if generation() == BLACKWELL else ""

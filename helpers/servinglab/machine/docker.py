@@ -28,7 +28,7 @@ def triton_image() -> str:
 
 
 def triton_in_container() -> bool:
-    """As `SERVINGLAB_TRITON` says, otherwise whenever Docker can give a container the GPU."""
+    """Follow `SERVINGLAB_TRITON`. If it is unset, use a container if Docker can give it a GPU."""
     chosen = os.environ.get("SERVINGLAB_TRITON", "")
     if chosen not in ("", "wheel", "container"):
         raise BadInputError(
@@ -38,7 +38,7 @@ def triton_in_container() -> bool:
 
 
 def needs_container() -> bool:
-    """True where Triton runs in its container on a GPU. Elsewhere it says that it skips a step."""
+    """Return whether Triton runs in a container on a GPU. If not, show that the step is skipped."""
     if profile().name == "gpu" and triton_in_container():
         return True
     lacking: Need = "docker" if profile().name == "gpu" else "gpu"

@@ -15,7 +15,7 @@ Need = Literal["gpu", "two gpus", "docker", "native linux"]
 
 
 def needs_gpu() -> bool:
-    """True on the gpu profile. Elsewhere it tells the learner that the step is skipped."""
+    """Return whether this is the gpu profile. If not, show that the step is skipped."""
     if profile().name == "gpu":
         return True
     show(lambda: skip_card(_("Skipped: this step needs an NVIDIA GPU.")))
@@ -28,7 +28,10 @@ def skip_card(reason: str, lacking: Need = "gpu") -> Output:
 
 
 def watch_gpu(interval: float = 1.0) -> Recording:
-    """Record `memory_mib` and `utilization` of the first GPU during a `with` block."""
+    """Sample the first GPU every `interval` seconds, during a `with` block.
+
+    Returns a recording, whose `frame` has the columns `memory_mib` and `utilization`.
+    """
     return Recording(_read_first_gpu, interval)
 
 

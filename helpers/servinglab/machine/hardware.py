@@ -31,7 +31,7 @@ def cores() -> int:
 
 
 def compute_threads() -> int:
-    """One for each physical core, as two threads on a core share its vector unit. At least two."""
+    """Count physical cores, but at least two. Two threads on a core share its vector unit."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     physical = {_read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)}
     return min(cores(), max(2, len(physical)))

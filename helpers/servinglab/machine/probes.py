@@ -39,7 +39,7 @@ def dtype_seconds() -> dict[str, float]:
 
 
 def memory_bandwidth() -> float:
-    """Bytes per second that the device can read from its memory, measured now."""
+    """Measure and return the bytes per second that the GPU, or else the CPU, reads from memory."""
     return float(_probe("bandwidth"))
 
 

@@ -22,7 +22,10 @@ PROFILES = {
 
 
 def profile() -> Profile:
-    """`SERVINGLAB_PROFILE` if it is set, otherwise the one that suits the hardware."""
+    """Return the hardware profile, which has a `name` (cpu or gpu), `model` and `answer_tokens`.
+
+    `SERVINGLAB_PROFILE` chooses it. If that is unset, it is gpu where vLLM can use the first card.
+    """
     name = os.environ.get("SERVINGLAB_PROFILE") or detect()
     if name not in PROFILES:
         raise BadInputError(_("SERVINGLAB_PROFILE must be cpu or gpu, not {name!r}.", name=name))

@@ -29,7 +29,7 @@ def show_machine() -> None:
 
 
 def one_line() -> str:
-    """What a reader needs to put measured figures in context."""
+    """Describe the hardware and vLLM's version in one line, to go beside measured figures."""
     devices = [gpu.name for gpu in visible_gpus()[:1] if profile().name == "gpu"]
     memory = f"{hardware.total_memory() / hardware.GIB:.0f} GiB RAM"
     return ", ".join([*devices, hardware.describe_processor(), memory, versions("vllm")])

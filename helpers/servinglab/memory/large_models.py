@@ -51,12 +51,15 @@ LARGE_MODELS = (
 
 
 def large_model(gpu: str | float | None = None) -> LargeModel:
-    """The largest Qwen2.5 that fits `gpu`, or this machine's, at 16 bits. Else the smallest."""
+    """Return the largest Qwen2.5 that fits the card `gpu` at 16 bits, or else the smallest.
+
+    The default card is this machine's. The result has `id`, `config` and `checkpoints`.
+    """
     return next((model for model in LARGE_MODELS if model.fits(gpu)), LARGE_MODELS[-1])
 
 
 def needs_two_gpus() -> bool:
-    """True with two GPUs or more. With fewer it tells the learner that the step is skipped."""
+    """Return whether there are two GPUs or more. If not, show that the step is skipped."""
     if len(visible_gpus()) >= 2:
         return True
     show(lambda: skip_card(_("Skipped: this step needs two NVIDIA GPUs."), "two gpus"))

@@ -1,4 +1,4 @@
-"""Will a model fit, and for how many users?"""
+"""`plan_memory`, which says whether a model fits and for how many users."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +32,7 @@ WEIGHTS = {
 
 @dataclass(frozen=True, repr=False)
 class Plan(Setup):
-    """A setup that shows itself, in a notebook or a terminal."""
+    """A `Setup` that displays itself, in a notebook or a terminal."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `servinglab plan --json` prints."""
@@ -61,10 +61,16 @@ def plan_memory(
     block_size: int | str | None = None,
     weights: str = "auto",
 ) -> Plan:
-    """Plan the memory for a model id, a path or a config, on a `gpu` or in a cache of `kv_gib`.
+    """Work out whether vLLM can serve `model`, a hub id, path or config, and for how many users.
 
-    With neither, it uses this machine's GPU if there is one. `weights` asks what a checkpoint of
-    another precision would need. Weights are never downloaded.
+    `gpu`: a card, such as "rtx4090", "2xh100" or "24GB". The default is this machine's.
+    `kv_gib`: the size of the KV cache on each GPU, in place of `gpu`.
+    `weights`: "fp16", "fp8" or "int4", to plan for a checkpoint of that precision.
+    `tp` (the tensor-parallel size), `dtype`, `kv_cache_dtype`, `max_model_len` and `block_size`
+    mean what vLLM's flags do.
+
+    Returns a plan that displays itself, with `fits`, `users`, `kv_tokens`, `weight_bytes`,
+    `command` and `to_dict()`. Only the model's config.json is downloaded.
     """
     if gpu is not None and kv_gib is not None:
         raise BadInputError(_("Give `--gpu` or `--kv-gib`, not both."))

@@ -45,11 +45,11 @@ class Pool:
         return kv_bytes // self.block_bytes // sum(self.groups.values()) * self.block_size
 
     def concurrency(self, kv_bytes: int, length: int) -> float:
-        """The log's "Maximum concurrency"."""
+        """Return the figure that vLLM logs as "Maximum concurrency"."""
         return kv_bytes // self.block_bytes / self.request_blocks(length)
 
     def users(self, kv_bytes: int, length: int) -> int:
-        """vLLM keeps one block that no request can use."""
+        """Count the whole requests that fit. vLLM keeps one block that none of them can use."""
         return max(0, kv_bytes // self.block_bytes - 1) // self.request_blocks(length)
 
     def least_bytes(self, length: int) -> int:

@@ -12,7 +12,7 @@ MOST_SUGGESTED_GPUS = 16
 
 
 def remedies(setup: Setup) -> dict[str, Setup]:
-    """By the setting that changes. Another checkpoint or card may need more GPUs as well."""
+    """Return a setup that fits for each setting that could change, with more GPUs if need be."""
     sizes = _parallel_sizes(setup)
     can_shrink = setup.card and (not setup.quantisation or setup.quantisation.bits >= 8)
     candidates = {

@@ -41,7 +41,7 @@ def as_json(setup: Setup) -> dict[str, Any]:
 
 
 def as_text(setup: Setup) -> str:
-    """Everything but the command."""
+    """Return the plan in words, without its `vllm serve` command."""
     options = advice(setup)
     if setup.fits is False and remedies(setup):
         options.append(_("The command below is for the first of these."))
@@ -142,7 +142,7 @@ def _change(change: str, setup: Setup) -> str:
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
-    """Named as `plan_memory` takes them."""
+    """Return the plan's settings, under the names of `plan_memory`'s arguments."""
     return {
         "gpu": setup.card and setup.card.name,
         "kv_gib": setup.given_kv_bytes and round(setup.given_kv_bytes / GIB, 6),

@@ -107,7 +107,7 @@ class Setup:
 
     @property
     def active_parameters(self) -> int | None:
-        """The ones that are read to write one token."""
+        """The parameters that are read to write one token."""
         return round(sum(p.parameters * p.read_share for p in self.checkpoint.parts)) or None
 
     @property
@@ -159,7 +159,7 @@ class Setup:
 
     @property
     def command(self) -> str | None:
-        """None when the server would not start."""
+        """The `vllm serve` command, or None when the server would not start."""
         if self.fits is False:
             return None
         model = self.checkpoint.name

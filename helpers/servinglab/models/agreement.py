@@ -19,7 +19,7 @@ def as_arrays(inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def eager_outputs(model: Any, inputs: Mapping[str, Any]) -> list[Any]:
-    """The inputs are passed in order."""
+    """Run the PyTorch model on the inputs, in their order, and return its outputs as arrays."""
     import torch
 
     if getattr(model, "training", False):
@@ -33,7 +33,7 @@ def eager_outputs(model: Any, inputs: Mapping[str, Any]) -> list[Any]:
 
 
 def largest_difference(found: Sequence[Any], expected: Sequence[Any], tolerance: float) -> float:
-    """Raises if it is more than `tolerance` times the largest expected value."""
+    """Return the largest difference. Raise if it is over `tolerance` of the largest output."""
     shapes = [[list(array.shape) for array in side] for side in (found, expected)]
     if shapes[0] != shapes[1]:
         raise ServinglabError(

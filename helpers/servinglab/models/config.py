@@ -23,10 +23,10 @@ _UNKNOWN_VALUE = re.compile(r'Enum type "([\w.]+)" has no value named (\w+)')
 
 
 def check_config(config: str | os.PathLike[str]) -> Any:
-    """Parse a config's text, or its file, into Triton's `ModelConfig`.
+    """Parse `config`, which is text, a `.pbtxt` file or the `Path` of a model's folder.
 
-    A mistake raises `BadInputError` with its line. So does a setting that Triton would accept and
-    then ignore.
+    Returns Triton's `ModelConfig`. A mistake raises `BadInputError` with its line, and so does a
+    setting that Triton would accept and then ignore.
     """
     if isinstance(config, str) and not re.fullmatch(r"[^\n#]*\.pbtxt", config):
         return parse(config)
@@ -36,7 +36,7 @@ def check_config(config: str | os.PathLike[str]) -> Any:
 
 
 def parse(text: str, origin: str = FILE_NAME, model: str = "") -> Any:
-    """`model` is the name of the folder that the config belongs in, if that is known."""
+    """Parse a config's text. `model` is the name of its folder, if that is known."""
     if len(text) > LARGEST_CONFIG:
         raise BadInputError(_("{file} is larger than 1 MiB.", file=origin))
     # The same offsets as the text, with only the syntax left.
@@ -62,7 +62,7 @@ def parse(text: str, origin: str = FILE_NAME, model: str = "") -> Any:
     except text_format.ParseError as error:
         last = line_at(len(text.rstrip()))
         raise mistake(min(error.GetLine() or last, last), _syntax(str(error))) from None
-    for pattern, problem in _senseless(config, model):
+    for pattern, problem in _unworkable_settings(config, model):
         places = (m.start() for m in re.finditer(pattern, text) if bare[m.start()] != " ")
         raise mistake(line_at(next(places, 0)), problem)
     return config
@@ -119,8 +119,8 @@ def _short(type_name: str) -> str:
     return type_name.removeprefix("inference.")
 
 
-def _senseless(config: Any, model: str) -> Iterator[tuple[str, str]]:
-    """What parses and still cannot work: a pattern that finds its line, and the problem."""
+def _unworkable_settings(config: Any, model: str) -> Iterator[tuple[str, str]]:
+    """Yield each setting that parses but cannot work: a pattern for its line, and the problem."""
     if model and config.name not in ("", model):
         problem = _("`name` must equal the folder's name, `{name}`, or be left out.", name=model)
         yield _setting("name", config.name), problem

@@ -29,10 +29,11 @@ def export_onnx(
     outputs: Sequence[str] = ("scores",),
     free_axes: Mapping[int, str] | None = None,
 ) -> None:
-    """Write an ONNX file whose inputs are named as in `example`, in the order of `forward`.
+    """Export the PyTorch `model` to an ONNX file at `path`, for batches of any size.
 
-    Axis 0 is the batch. `free_axes` names other axes that may vary in every input. Nothing is
-    written unless the file agrees with `model` at other batch sizes.
+    `example` maps each input's name to an array, in the order of `forward`, and `outputs` names the
+    outputs. Axis 0 is the batch, and `free_axes`, such as `{1: "tokens"}`, names other axes that
+    may vary in every input. Nothing is written unless the file gives the model's results.
     """
     inputs = _rows(example, 2)  # The exporter takes a size of 1 for a constant.
     if (count := len(eager_outputs(model, inputs))) != len(outputs):
@@ -63,7 +64,10 @@ def export_onnx(
 def export_torchscript(
     model: Any, example: Mapping[str, Any], path: str | os.PathLike[str]
 ) -> None:
-    """Trace `model` and write it, unless the trace disagrees with it at other batch sizes."""
+    """Trace the PyTorch `model`, and write it to `path` if it gives the model's results.
+
+    `example` maps each input's name to an array, in the order of `forward`. Axis 0 is the batch.
+    """
     inputs = _rows(example, 2)
     eager_outputs(model, inputs)
     content = io.BytesIO()

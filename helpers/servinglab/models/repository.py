@@ -18,7 +18,7 @@ Delete this file, and lessons will leave the folder alone.
 
 
 def lesson_repository(folder: str | os.PathLike[str]) -> Path:
-    """A model repository in which a lesson may replace and delete files.
+    """Return the path of a model repository in which a lesson may replace and delete files.
 
     That is `folder` if it is new, empty or a lesson's own. A folder that holds anything else is
     left as it is, and the lesson gets `FOLDER_2` beside it.
@@ -51,7 +51,7 @@ def _is_free(folder: Path) -> bool:
 
 
 def write_config(model_folder: str | os.PathLike[str], text: str) -> None:
-    """Check `text`, and save it as that folder's `config.pbtxt`. A mistake changes nothing."""
+    """Save `text` as the `config.pbtxt` of `model_folder`. A mistake raises, and saves nothing."""
     if not isinstance(text, str):
         raise BadInputError(_("A config is text, not {kind}.", kind=type(text).__name__))
     path = Path(model_folder, config.FILE_NAME)
@@ -71,7 +71,7 @@ def save(path: Path, content: str | bytes) -> None:
 
 
 def problem_in(model_folder: Path) -> str:
-    """What can be seen to be wrong without loading the model, or nothing."""
+    """Describe a mistake that shows without loading the model, or return an empty string."""
     if not model_folder.is_dir():
         return _("There is no folder {folder}.", folder=model_folder)
     try:

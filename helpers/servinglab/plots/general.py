@@ -20,7 +20,7 @@ THUMBNAIL_PIXELS = 120  # Photographs compress badly, and a saved notebook shoul
 
 @picture
 def gallery(figure: Figure, images: Sequence[Any], captions: Sequence[object]) -> str:
-    """Small pictures in a row, each under its caption."""
+    """Draw up to 12 `images` (arrays or PIL images) in a row, each under one of the `captions`."""
     require_count("len(images)", len(images), MOST_IMAGES)
     if len(captions) != len(images):
         raise BadInputError(_("Give one caption for each picture."))
@@ -36,7 +36,7 @@ def gallery(figure: Figure, images: Sequence[Any], captions: Sequence[object]) -
 
 @picture
 def panels(figure: Figure, table: pd.DataFrame, measure: str) -> str:
-    """A bar chart for each column of `table`, with a bar for each row. Each has its own scale."""
+    """Draw a bar chart for each column of `table`, with a bar for each row, titled `measure`."""
     table = table.drop(columns=PACED, errors="ignore")  # It becomes the picture's label.
     if table.empty:
         raise BadInputError(_("There is nothing to draw."))

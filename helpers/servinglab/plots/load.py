@@ -16,7 +16,7 @@ MOST_NAMED_ROWS = 16
 
 @picture
 def timeline(figure: Figure, results: pd.DataFrame | Mapping[str, pd.DataFrame]) -> str:
-    """A bar for each request. Several named runs are drawn on one time axis."""
+    """Draw a bar for each request in the `results` of `run_load`, or in a dict of named results."""
     runs = {"": results} if isinstance(results, pd.DataFrame) else results
     rows = sum(min(len(run), MOST_NAMED_ROWS) for run in runs.values())
     figure.set_figheight(1.5 + 0.4 * (len(runs) - 1) + 0.13 * max(rows, 5))
@@ -55,7 +55,7 @@ def _draw_bars(axes: Axes, run: pd.DataFrame) -> None:
 
 @picture
 def throughput_latency(figure: Figure, summaries: pd.DataFrame) -> str:
-    """The trade-off curve, from one `summarize` row for each number of users."""
+    """Draw latency against throughput. `summaries` has a `summarize` row for each user count."""
     figure.set_figheight(3.4)
     axes = figure.subplots()
     throughput, latency = summaries["tokens_per_s"], summaries["latency_mean"]
@@ -75,7 +75,7 @@ def throughput_latency(figure: Figure, summaries: pd.DataFrame) -> str:
 
 @picture
 def sweep(figure: Figure, table: pd.DataFrame, *columns: str, flag: str) -> str:
-    """A bar chart for each column, from a table with one row for each value of `flag`."""
+    """Draw a bar chart for each of the `columns` of `table`, whose rows are values of `flag`."""
     require_known(columns, table.columns)
     figure.set_figheight(2.7)
     ordered = table.sort_index()

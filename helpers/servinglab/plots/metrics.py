@@ -14,7 +14,7 @@ from servinglab.sampling import Recording
 
 @picture
 def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]) -> str:
-    """One panel for each metric name, or for each list of names that share a unit."""
+    """Draw a `recording` from `watch`. Each of the `panels` is a metric, or a list of metrics."""
     frame = recording.frame
     groups = [[panel] if isinstance(panel, str) else list(panel) for panel in panels]
     names = [name for group in groups for name in group]
@@ -34,7 +34,7 @@ def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]
 
 @picture
 def lines(figure: Figure, series: Mapping[str, "pd.Series[float]"], measure: str) -> str:
-    """Named series over seconds, on one scale. A line ends where its readings do."""
+    """Draw a line for each of the named `series`, indexed by seconds, under the title `measure`."""
     axes = figure.subplots()
     for index, (name, values) in enumerate(series.items()):
         axes.plot(values, "--" if index % 2 else "-", label=name)  # Equal lines hide each other.

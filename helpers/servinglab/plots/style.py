@@ -39,7 +39,7 @@ Drawing = Callable[[Figure], str]
 
 
 def picture(draw: Callable[Concatenate[Figure, Arguments], str]) -> Callable[Arguments, None]:
-    """Make a drawing into a function that shows it."""
+    """Turn `draw(figure, ...)`, which returns its alt text, into a function that shows it."""
 
     @wraps(draw)
     def shown(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:

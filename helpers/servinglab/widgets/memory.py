@@ -11,7 +11,10 @@ from servinglab.widgets.explorer import dropdown, explore, slider
 
 
 def memory_budget(models: pd.DataFrame) -> None:
-    """How many users fit on a card. `models` has columns `parameters` and `bytes_per_token`."""
+    """Show how many users fit on a card, with controls for the model, precision, card and length.
+
+    `models` is indexed by name, and has the columns `parameters` and `bytes_per_token`.
+    """
     if models.empty:
         raise BadInputError(_("There is nothing to draw."))
 

@@ -14,7 +14,7 @@ from servinglab.widgets.explorer import show_widget
 
 
 def open_page(server: Server, *, login: tuple[str, str] | None = None, height: int = 780) -> None:
-    """Show a local server's page through JupyterLab's own address, so that one port is enough.
+    """Show the page of a local `server` in a frame of `height` pixels, through JupyterLab's port.
 
     `login` is a name and a password to show above it. A saved notebook holds neither.
     """

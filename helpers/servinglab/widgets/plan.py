@@ -19,7 +19,10 @@ LENGTHS = [512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072]
 
 
 def planner(model: Model | None = None, *, gpu: str = "RTX 4090") -> None:
-    """Will it fit, and for how many users? `model`, an id, path or config, joins known ones."""
+    """Show `plan_memory` with a control for each setting, starting on the card `gpu`.
+
+    `model` is a hub id, a path or a config to offer beside the well-known models.
+    """
     configs: dict[str, Mapping[str, Any]] = dict(SHAPES)
     first, precisions = "Llama 3.1 8B", ["FP16", "FP8", "INT4"]
     if model is not None:

@@ -1,4 +1,4 @@
-"""Phrases that several families of rules share. Most say whose log it is, or how far it got."""
+"""Phrases that several families of rules share. Most name the server, or its stage of start-up."""
 
 HTTP = "HTTP/(1.1|1.0|2.0|2)"
 
