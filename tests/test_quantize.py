@@ -22,7 +22,7 @@ from servinglab import (
 from servinglab.checks import bigger_models
 from servinglab.environment import spec
 from servinglab.environment.quantize import QuantizePlan
-from servinglab.memory.large_models import FLAGS, LARGE_MODELS, TWO_GPU_FLAGS
+from servinglab.memory.large_models import FLAGS, LARGE_MODELS
 from support import ROOT, eventually
 
 CARD = "{0}, GPU-{0}, NVIDIA GeForce RTX 4090, 580.1, 24564, 0, 0"
@@ -87,7 +87,8 @@ def test_the_shapes_give_the_published_parameter_counts():
 
 def test_the_lesson_uses_the_flags_that_are_planned_for():
     lesson = (ROOT / "chapters/05_bigger_models/lesson.py").read_text()
-    assert all(f'"{flags}"' in lesson for flags in (FLAGS, *TWO_GPU_FLAGS))
+    wanted = (FLAGS, "--tensor-parallel-size 2", "--data-parallel-size 2")
+    assert all(f'"{flags}"' in lesson for flags in wanted)
 
 
 @pytest.mark.parametrize("count", [1, 2])

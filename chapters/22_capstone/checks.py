@@ -51,9 +51,9 @@ HINTS = {
 @exercise
 def triton_config(config: Any, desk: Desk) -> str:
     burst = trace().query("phase == 'burst'")
-    requests = [desk._sorter.arrays(text) for text in burst["text"]]
+    requests = [desk.sorter.arrays(text) for text in burst["text"]]
     with _refusal_as_hint():
-        desk._sorter.load(_text(config))
+        desk.sorter.load(_text(config))
     with desk.triton.count_batches(MODEL) as batches:
         target = desk.triton.endpoint(MODEL)
         all_succeeded(run_load(target, requests, arrivals=list(burst["arrives"])))
@@ -68,7 +68,7 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
     calm = trace().query("phase == 'calm'")
 
     async def tiers() -> list[Any]:
-        async with desk._sorter.asking(attempted(function)) as tier_of:
+        async with desk.sorter.asking(attempted(function)) as tier_of:
             return [attempted(await tier_of(text)) for text in calm["text"]]
 
     async def told(outcome: Any) -> Any:
@@ -76,7 +76,7 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
             with patch.object(client, "infer", AsyncMock(side_effect=repeat(outcome))):
                 return await function(client, inputs)
 
-        async with desk._sorter.asking(choose) as tier_of:
+        async with desk.sorter.asking(choose) as tier_of:
             return await tier_of(calm["text"].iloc[0])
 
     async def without_triton(work: Awaitable[Any]) -> Any:
@@ -85,7 +85,7 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
         except InferenceServerException:
             raise Wrong(HINTS["blackout_lost"]()) from None
 
-    desk._sorter.load(Design().triton_config)
+    desk.sorter.load(Design().triton_config)
     right = ["precise" if unhappy else "fast" for unhappy in calm["unhappy"]]
     if (chosen := call(lambda: serve_lab.run(tiers()))) != right:
         raise Wrong(_("You chose {chosen}, and not {right}.", chosen=chosen, right=right))
@@ -94,7 +94,7 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
         reply = SimpleNamespace(as_numpy=lambda _name, row=scores: np.array([row], "float32"))
         if call(serve_lab.run, told(reply)) != tier:
             raise Wrong(_("With the scores {scores}, compare one with the other.", scores=scores))
-    desk._sorter.unload()
+    desk.sorter.unload()
     spare = call(lambda: serve_lab.run(without_triton(tiers())))
     for status in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
         failure = InferenceServerException("An injected fault.", f"StatusCode.{status}")
@@ -107,7 +107,7 @@ def choose_tier(function: Callable[..., Any], desk: Desk) -> str:
 @exercise
 def vllm_flags(flags: Any, desk: Desk) -> str:
     with _refusal_as_hint():
-        server = desk._start_vllm(_text(flags))
+        server = desk.ensure_vllm(_text(flags))
     tickets = trace().query("phase == 'burst'")[:CROWD]
     requests = [
         Request(conversation(number, text), tokens)

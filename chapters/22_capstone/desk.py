@@ -63,8 +63,8 @@ class Desk:
         self._deployed: object = None
         with ExitStack() as self._running:
             folder = tempfile.TemporaryDirectory(prefix="servinglab-desk-")
-            self._sorter = Sorter(Path(self._running.enter_context(folder)))
-            self.triton = self._running.enter_context(self._sorter.server)
+            self.sorter = Sorter(Path(self._running.enter_context(folder)))
+            self.triton = self._running.enter_context(self.sorter.server)
             cluster = start_ray("ray start --head --num-cpus 2", quiet=True)
             self.cluster = self._running.enter_context(cluster)
             self._running = self._running.pop_all()
@@ -98,8 +98,8 @@ class Desk:
         options = design.serve_options
         if options.get("num_replicas", 1) != 1 or options.get("autoscaling_config"):
             raise BadInputError(_("The budget for the gateway is one replica."))
-        self._sorter.load(design.triton_config)
-        self._start_vllm(design.vllm_flags)
+        self.sorter.load(design.triton_config)
+        self.ensure_vllm(design.vllm_flags)
         self._deploy(options, design.gateway_settings)
         measured: dict[str, float] = {}
         replies = {}
@@ -108,12 +108,13 @@ class Desk:
             if FAULTS[phase]:
                 self.proxy.inject(**FAULTS[phase])
             if phase == "blackout":
-                self._sorter.unload()
+                self.sorter.unload()
             replies[phase], values = self._play(phase, design.choose_tier)
             measured |= values
         return Scorecard(measured, replies)
 
-    def _start_vllm(self, flags: str) -> VllmServer:
+    def ensure_vllm(self, flags: str) -> VllmServer:
+        """Return vLLM running with these `flags`, and restart it only if they have changed."""
         if flags != self._flags or not self.vllm._own().running:
             self._flags = self._deployed = None
             command = ["vllm", "serve", self._model, *split_command(f"{GIVEN_FLAGS} {flags}")]
@@ -142,7 +143,7 @@ class Desk:
 
     def _play(self, phase: str, choose: ChooseTier) -> tuple[pd.DataFrame, dict[str, float]]:
         tickets = trace().query("phase == @phase")
-        target = _Pipeline(self._sorter, choose, f"{self.cluster.url}/chat", self._key)
+        target = _Pipeline(self.sorter, choose, f"{self.cluster.url}/chat", self._key)
         requests = list(tickets.itertuples())
         if phase == "burst":
             with self.vllm.watch(interval=1) as vllm, self.triton.count_batches(MODEL) as batches:

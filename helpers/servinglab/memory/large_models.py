@@ -16,7 +16,6 @@ FEWEST_USERS = 4
 
 # The lesson spells these out for the learner, and a test keeps the two the same.
 FLAGS = f"--gpu-memory-utilization {SHARE} --max-model-len {LENGTH}"
-TWO_GPU_FLAGS = ("--tensor-parallel-size 2", "--data-parallel-size 2")
 
 
 @dataclass(frozen=True)
