@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from servinglab.i18n import _
+from servinglab.i18n import Later, _
 from servinglab.plots.labels import label_for, require_known
 from servinglab.plots.shapes import box, canvas, label
 from servinglab.plots.style import BLUE, GREEN, GREY, colour, picture
@@ -11,11 +11,20 @@ from servinglab.plots.style import BLUE, GREEN, GREY, colour, picture
 __all__ = ["checkpoints", "fitting_diagram"]
 
 _CARD_LEFT, _CARD_WIDTH = 6.0, 14.0
+_TITLES = {
+    "weights_mib": Later("Weights (MiB)"),
+    "perplexity": Later("Perplexity (lower is better)"),
+    "our_text": Later("Perplexity on our text"),
+    "manual": Later("Perplexity on the manual"),
+    "agreement": Later("Same top token (%)"),
+    "one_user": Later("One user (tokens/s)"),
+    "many_users": Later("16 users (tokens/s)"),
+}
 
 
 @picture
 def fitting_diagram(figure: Figure) -> str:
-    """One model on a card at 16 bits, at 4 bits, and split over two cards."""
+    """Draw one model on a card at 16 bits, at 4 bits, and split over two cards."""
     axes = canvas(figure.subplots(), 20, 7.2)
     cards = [(0.1, 12.0), (2.2, 4.0), (4.3, 6.0), (5.8, 6.0)]
     for top, weights in cards:
@@ -30,7 +39,7 @@ def fitting_diagram(figure: Figure) -> str:
 
 @picture
 def checkpoints(figure: Figure, table: pd.DataFrame, *columns: str) -> str:
-    """A bar chart for each column, with a bar for each checkpoint. A missing value is a dash."""
+    """Draw a bar chart for each of the `columns` of `table`, whose rows are checkpoints."""
     require_known(columns, table.columns)
     figure.set_figheight(0.9 + 0.4 * len(table))
     panels = figure.subplots(1, len(columns), squeeze=False, sharey=True)[0]
@@ -55,19 +64,4 @@ def _figure(value: float) -> str:
 
 
 def _title(column: str) -> str:
-    match column:
-        case "weights_mib":
-            return _("Weights (MiB)")
-        case "perplexity":
-            return _("Perplexity (lower is better)")
-        case "our_text":
-            return _("Perplexity on our text")
-        case "manual":
-            return _("Perplexity on the manual")
-        case "agreement":
-            return _("Same top token (%)")
-        case "one_user":
-            return _("One user (tokens/s)")
-        case "many_users":
-            return _("16 users (tokens/s)")
-    return label_for(column)
+    return _TITLES[column]() if column in _TITLES else label_for(column)

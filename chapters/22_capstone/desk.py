@@ -38,17 +38,24 @@ GATEWAY = "gateway"
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """Every choice that is yours. Left alone, each part has its defaults."""
+    """Your choices for the help desk. A part that you leave out keeps its defaults.
 
-    triton_config: str = "max_batch_size: 8"  # lines of config.pbtxt
+    `triton_config`: lines to add to the config.pbtxt of the model that reads a ticket's mood.
+    `choose_tier`: an `async def (triton, inputs)` that asks that model, and returns a tier's name.
+    `vllm_flags`: flags to add to `vllm serve`.
+    `serve_options`: arguments of `Gateway.options`, such as `max_ongoing_requests`.
+    `gateway_settings`: fields of the gateway's `Settings`, such as its retries and timeouts.
+    """
+
+    triton_config: str = "max_batch_size: 8"
     choose_tier: ChooseTier = tier_by_mood
     vllm_flags: str = ""
-    serve_options: Mapping[str, Any] = field(default_factory=dict)  # for Gateway.options
+    serve_options: Mapping[str, Any] = field(default_factory=dict)
     gateway_settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Desk:
-    """What `start` returns. A server is restarted only when a design changes its part."""
+    """The servers that `start` runs: `triton` and `cluster`, then `vllm` and `proxy` too."""
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -57,8 +64,8 @@ class Desk:
         self._deployed: object = None
         with ExitStack() as self._running:
             folder = tempfile.TemporaryDirectory(prefix="servinglab-desk-")
-            self._sorter = Sorter(Path(self._running.enter_context(folder)))
-            self.triton = self._running.enter_context(self._sorter.server)
+            self.sorter = Sorter(Path(self._running.enter_context(folder)))
+            self.triton = self._running.enter_context(self.sorter.server)
             cluster = start_ray("ray start --head --num-cpus 2", quiet=True)
             self.cluster = self._running.enter_context(cluster)
             self._running = self._running.pop_all()
@@ -79,7 +86,11 @@ class Desk:
         self._running.close()
 
     def run(self, design: Design, *phases: str) -> Scorecard:
-        """Send the whole trace, or only these phases of it, and score the design."""
+        """Set the servers up as `design` says, send the tickets, and return a `Scorecard`.
+
+        `phases` picks from calm, burst, hiccup, outage and blackout; the default is all. A server
+        is restarted only if its part has changed. A design over the budget raises `BadInputError`.
+        """
         for unknown in set(phases) - set(FAULTS):
             names = ", ".join(FAULTS)
             raise BadInputError(
@@ -88,8 +99,8 @@ class Desk:
         options = design.serve_options
         if options.get("num_replicas", 1) != 1 or options.get("autoscaling_config"):
             raise BadInputError(_("The budget for the gateway is one replica."))
-        self._sorter.load(design.triton_config)
-        self._start_vllm(design.vllm_flags)
+        self.sorter.load(design.triton_config)
+        self.ensure_vllm(design.vllm_flags)
         self._deploy(options, design.gateway_settings)
         measured: dict[str, float] = {}
         replies = {}
@@ -98,12 +109,13 @@ class Desk:
             if FAULTS[phase]:
                 self.proxy.inject(**FAULTS[phase])
             if phase == "blackout":
-                self._sorter.unload()
+                self.sorter.unload()
             replies[phase], values = self._play(phase, design.choose_tier)
             measured |= values
         return Scorecard(measured, replies)
 
-    def _start_vllm(self, flags: str) -> VllmServer:
+    def ensure_vllm(self, flags: str) -> VllmServer:
+        """Return vLLM running with these `flags`, and restart it only if they have changed."""
         if flags != self._flags or not self.vllm.process.running:
             self._flags = self._deployed = None
             command = ["vllm", "serve", self._model, *split_command(f"{GIVEN_FLAGS} {flags}")]
@@ -132,7 +144,7 @@ class Desk:
 
     def _play(self, phase: str, choose: ChooseTier) -> tuple[pd.DataFrame, dict[str, float]]:
         tickets = trace().query("phase == @phase")
-        target = _Pipeline(self._sorter, choose, f"{self.cluster.url}/chat", self._key)
+        target = _Pipeline(self.sorter, choose, f"{self.cluster.url}/chat", self._key)
         requests = list(tickets.itertuples())
         if phase == "burst":
             with self.vllm.watch(interval=1) as vllm, self.triton.count_batches(MODEL) as batches:
@@ -187,5 +199,5 @@ class _Pipeline:
 
 
 def start(model: str = "") -> Desk:
-    """Start Triton and Ray. vLLM and the gateway start with the first `run`."""
+    """Start Triton and Ray, and return a `Desk`. Its first `run` starts vLLM on `model`."""
     return Desk(model or profile().model)

@@ -32,7 +32,7 @@ def workshop_files(root: Path) -> dict[str, Path]:
 
 
 def deploy_folder() -> Path:
-    """The folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
+    """Return the folder with the workbook's Compose, Prometheus, Grafana and Ray files."""
     return workbook() / "deploy"
 
 

@@ -88,6 +88,7 @@ class ChapterSettings(Table):
     needs: list[Line] = []
     notes: Notes = Notes()
     languages: Languages
+    diagnoses: list[str] = []
     servers: list[str] = []
     uses: list[str] = []
     rehearsal: dict[Literal["lesson", "solution"], Rehearsal] = {}

@@ -1,15 +1,17 @@
 """`diagnose_log`, and how its answer reads in a terminal and in a notebook."""
 
+import io
 import os
+import re
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import BinaryIO
 
+from servinglab.chapters import all_chapters
 from servinglab.diagnose.cleaning import plain, without_prefixes
-from servinglab.diagnose.decoding import PIECE, text_of
-from servinglab.diagnose.rule import Rank
+from servinglab.diagnose.decoding import pieces_of_file, pieces_of_text
+from servinglab.diagnose.notebook import outputs_if_notebook
+from servinglab.diagnose.rule import Rank, Rule
 from servinglab.diagnose.safety import shown
 from servinglab.diagnose.scan import Proof, scan
 from servinglab.diagnose.suspects import Suspects
@@ -43,7 +45,7 @@ class Diagnosis:
     def findings(self) -> list[Finding]:
         """One for each cause, with the root first, in the current language."""
         return [
-            Finding(each.rule.cause, each.evidence, each.why(), each.fix(), each.rule.chapter)
+            Finding(each.rule.cause, each.evidence, each.why(), each.fix(), _chapter_for(each.rule))
             for each in self.proofs
         ]
 
@@ -94,7 +96,11 @@ class Diagnosis:
 
 
 def diagnose_log(log: str | bytes | os.PathLike[str] | BaseException) -> Diagnosis:
-    """Name what went wrong. Takes a log's text, a `Path` to a file, or an exception."""
+    """Find what went wrong in `log`: a log's text or bytes, a `Path` to a file, or an exception.
+
+    Returns a diagnosis that displays itself, with secrets hidden. It has `causes`, root first, and
+    `findings`, each with `evidence`, `why` and `fix`. If no cause is known, see its `suspects`.
+    """
     if isinstance(log, os.PathLike):
         try:
             with open(log, "rb") as file:
@@ -104,22 +110,33 @@ def diagnose_log(log: str | bytes | os.PathLike[str] | BaseException) -> Diagnos
             raise BadInputError(_("Cannot read the log {path}: {reason}", **where)) from None
     if isinstance(log, BaseException):
         log = "".join(traceback.format_exception(log))
-    if not isinstance(log, str | bytes):
-        kind = type(log).__name__
-        raise BadInputError(
-            _("Give a log's text, a `Path` or an exception, not {kind}.", kind=kind)
-        )
-    pieces = (log[at : at + PIECE] for at in range(0, len(log), PIECE))
-    encoded = (each.encode(errors="replace") if isinstance(each, str) else each for each in pieces)
-    return _diagnose(text_of(encoded, is_text=isinstance(log, str)))
+    if isinstance(log, str):
+        return _diagnose(pieces_of_text(log))
+    if isinstance(log, bytes):
+        return diagnose_stream(io.BytesIO(log))
+    kind = type(log).__name__
+    raise BadInputError(_("Give a log's text, a `Path` or an exception, not {kind}.", kind=kind))
 
 
-def diagnose_stream(stream: BinaryIO) -> Diagnosis:
-    """The same for an open file or a pipe, which is read once."""
-    return _diagnose(text_of(iter(partial(stream.read, PIECE), b"")))
+def diagnose_stream(stream: io.BufferedIOBase) -> Diagnosis:
+    """Diagnose an open file or a pipe, which is read once and then closed."""
+    return _diagnose(pieces_of_file(stream))
 
 
-def _diagnose(text: Iterable[bytes]) -> Diagnosis:
+def _diagnose(pieces: Iterable[bytes]) -> Diagnosis:
+    # NUL pads a rotated log. It is also every other byte of what PowerShell's `>>` adds to one.
+    text = outputs_if_notebook(piece.replace(b"\0", b"") for piece in pieces)
     suspects = Suspects()
     proofs = scan(map(without_prefixes, suspects.watch(plain(text))))
     return Diagnosis(proofs, suspects.lines(), empty=not suspects.saw_text)
+
+
+def _chapter_for(rule: Rule) -> str:
+    """Return the number of the chapter that `diagnoses` the rule's family of servers."""
+    # The diagnoser runs on Python 3.10, which has no TOML parser.
+    listed = re.compile(rf"""^diagnoses *= *\[[^]]*["']{rule.family}["']""", re.MULTILINE)
+    for chapter in all_chapters():
+        for about in chapter.source.glob("chapter.toml"):
+            if listed.search(about.read_text("utf-8-sig", "replace")):
+                return f"{chapter.number:02}"
+    return "?"

@@ -14,7 +14,7 @@ from servinglab.sampling import Recording
 
 @picture
 def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]) -> str:
-    """One panel for each metric name, or for each list of names that share a unit."""
+    """Draw a `recording` from `watch`. Each of the `panels` is a metric, or a list of metrics."""
     frame = recording.frame
     groups = [[panel] if isinstance(panel, str) else list(panel) for panel in panels]
     names = [name for group in groups for name in group]
@@ -27,14 +27,14 @@ def over_time(figure: Figure, recording: Recording, *panels: str | Sequence[str]
             axes.step(frame.index, frame[name], where="post", color=shade, label=label_for(name))
         axes.set_ylim(bottom=0)
         axes.locator_params(axis="y", nbins=4, integer=bool(frame[group].max().max() > 2))
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(group), borderaxespad=0)
+        legend_above(axes, len(group))
     column[-1].set_xlabel(_("Seconds"))
     return _("Over time: {names}", names=", ".join(map(label_for, names)))
 
 
 @picture
 def lines(figure: Figure, series: Mapping[str, "pd.Series[float]"], measure: str) -> str:
-    """Named series over seconds, on one scale. A line ends where its readings do."""
+    """Draw a line for each of the named `series`, indexed by seconds, under the title `measure`."""
     axes = figure.subplots()
     for index, (name, values) in enumerate(series.items()):
         axes.plot(values, "--" if index % 2 else "-", label=name)  # Equal lines hide each other.
@@ -54,5 +54,5 @@ def draw_counts(axes: Axes, recording: Recording, *names: str) -> None:
     legend_above(axes)
 
 
-def legend_above(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+def legend_above(axes: Axes, columns: int = 3) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0)

@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 import ipywidgets
 import psutil
 
-from servinglab.display import Output, card, show
+from servinglab.display import card
 from servinglab.i18n import _, language
 from servinglab.servers.handle import Server
-from servinglab.widgets.explorer import WIDGET_VIEW
+from servinglab.widgets.explorer import show_widget
 
 
 def open_page(server: Server, *, login: tuple[str, str] | None = None, height: int = 780) -> None:
-    """Show a local server's page through JupyterLab's own address, so that one port is enough.
+    """Show the page of a local `server` in a frame of `height` pixels, through JupyterLab's port.
 
     `login` is a name and a password to show above it. A saved notebook holds neither.
     """
@@ -42,13 +42,9 @@ def open_page(server: Server, *, login: tuple[str, str] | None = None, height: i
             earlier()
 
     process.before_stop = close
-
-    def with_still() -> Output:
-        output = card(_("The live page appears here when you run this cell in JupyterLab."))
-        output.data[WIDGET_VIEW] = live._repr_mimebundle_()[WIDGET_VIEW]
-        return output
-
-    show(with_still)
+    show_widget(
+        live, lambda: card(_("The live page appears here when you run this cell in JupyterLab."))
+    )
 
 
 def _jupyter_base_url() -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from servinglab.diagnose import serve as diagnosis
+from servinglab.diagnose import startup
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.sampling import Recording
@@ -198,7 +198,7 @@ class RayCluster(Handle, ABC):
 
     def _error(self, headline: str, name: str) -> ServerError:
         messages = self.messages(name)
-        cause = diagnosis.explain(messages)
+        cause = startup.explain(messages)
         return ServerError(f"{headline}\n{cause}", cause=cause, log=messages)
 
     def _routed(self, route: str | None, name: str) -> bool:
