@@ -1,5 +1,6 @@
 import os
 import stat
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -17,6 +18,11 @@ os.environ["SERVINGLAB_LANG"] = "en"
 PATIENT_FILES = ("architecture", "blocks", "build", "deploy", "diagnose", "export", "gpu_settings")
 PATIENT_FILES += ("notebooks", "plan", "plots", "quantize", "vllm_failures", "workflows")
 PATIENT_FILES += ("capstone", "handout", "packaging", "workspace")
+STARTING_VARIABLES = {}
+
+
+def pytest_sessionstart():
+    STARTING_VARIABLES.update(os.environ)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,6 +36,13 @@ def pytest_collection_modifyitems(items):
 def nothing_outlives_a_module():
     yield
     stop_owned()
+
+
+@pytest.fixture
+def starting_variables():
+    """Hides the variables that imports and earlier tests have set, so that no kernel gets them."""
+    with patch.dict(os.environ, STARTING_VARIABLES, clear=True):
+        yield
 
 
 @pytest.fixture

@@ -38,6 +38,14 @@ jobs:
           persist-credentials: false
           fetch-depth: 0 # What runs is chosen from the history.
 
-      - run: .ci/run
+      - run: .ci/run --junitxml "$RUNNER_TEMP/junit.xml"
         env:
           CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+
+      - name: Keep the JUnit report
+        if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: junit-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/junit.xml
+          retention-days: 14

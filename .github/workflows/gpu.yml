@@ -41,12 +41,12 @@ jobs:
       - name: Run the book once
         if: ${{ !inputs.matrix }}
         timeout-minutes: 240
-        run: ./servinglab test --gpu --output "$RUNNER_TEMP/notebooks"
+        run: ./servinglab test --gpu --output "$RUNNER_TEMP/notebooks" --junitxml "$RUNNER_TEMP/junit.xml"
 
       - name: Run the whole matrix
         if: ${{ inputs.matrix }}
         timeout-minutes: 840
-        run: ./servinglab test --gpu --matrix --output "$RUNNER_TEMP/notebooks"
+        run: ./servinglab test --gpu --matrix --output "$RUNNER_TEMP/notebooks" --junitxml "$RUNNER_TEMP/junit.xml"
 
       - name: Free the card for the benchmarks
         if: ${{ !cancelled() }}
@@ -69,6 +69,14 @@ jobs:
         with:
           name: notebooks-${{ github.run_attempt }}
           path: ${{ runner.temp }}/notebooks
+          retention-days: 14
+
+      - name: Keep the JUnit report
+        if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: junit-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/junit.xml
           retention-days: 14
 
       - name: Keep the benchmarks

@@ -29,6 +29,10 @@ def chapter(tmp_path, monkeypatch, nvidia_smi):
     return Chapter(tmp_path, "03_sample")
 
 
+def run_gpu_suite(runs, *options, output=None):
+    return pytest.main([*gpu_suite.PYTEST_OPTIONS, *options], [gpu_suite.Plan(runs, output)])
+
+
 def cell(name, source, *tags, saved=None):
     made = new_code_cell(source, id=name, metadata={"tags": list(tags)})
     if saved:
@@ -77,9 +81,11 @@ def test_a_step_for_two_cards_is_required_where_there_are_two(
     skipped.outputs[0].metadata[SKIPPED] = "two gpus"
     write(chapter, "lesson", "en", skipped)
     monkeypatch.setattr(gpu_suite, "execute", lambda notebook: Execution(notebook, 0, 0, ""))
-    assert gpu_suite.run_gpu_suite([(chapter, "lesson", "en", "papermill")]) == status
-    label = "FAILED papermill:" if status else "NOT ON THIS MACHINE"
-    assert f"{label} chapter 03_sample (lesson, en), cell two" in capsys.readouterr().out
+    assert run_gpu_suite([(chapter, "lesson", "en", "papermill")]) == status
+    label = "[03_sample-lesson-en-papermill]\n   " if status else "NOT ON THIS MACHINE"
+    report = capsys.readouterr().out
+    assert f"{label} chapter 03_sample (lesson, en), cell two" in report
+    assert report.endswith(f"{1 - status} passed, {status} failed, {1 - status} skipped\n")
 
 
 @pytest.mark.parametrize("first", [0, 4, 739_000])
@@ -113,16 +119,16 @@ def test_a_failed_notebook_is_kept_with_this_runs_outputs(chapter, runner, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("odd", "ending"),
+    ("odd", "words"),
     [
-        (cell("odd", "print(41)", "nbval-check-output", saved="42\n"), "cell odd"),
+        (cell("odd", "print(41)", "nbval-check-output", saved="42\n"), "cell odd:\n"),
         (cell("odd", "pass", "nbval-skip"), "cell odd: nbval skipped it"),
     ],
 )
-def test_nbval_compares_outputs_and_may_skip_nothing(chapter, odd, ending):
+def test_nbval_compares_outputs_and_may_skip_nothing(chapter, odd, words):
     write(chapter, "lesson", "en", odd)
     [failure] = gpu_suite.check_notebook(chapter, "lesson", "en", "nbval").failures
-    assert failure.endswith(ending)
+    assert words in failure
 
 
 @pytest.mark.slow
@@ -142,15 +148,19 @@ def test_every_notebook_runs_and_a_missing_one_stops_no_other(chapter, monkeypat
     for language in LANGUAGES:
         write(chapter, "lesson", language)
         write(chapter, "solution", language)
-    assert gpu_suite.run_gpu_suite(gpu_suite.full_matrix([chapter]), chapter.root / "out") == 0
+    assert run_gpu_suite(gpu_suite.full_matrix([chapter]), output=chapter.root / "out") == 0
     assert len(list(chapter.root.glob("out/**/*.ipynb"))) == 12
     assert capsys.readouterr().out.endswith("12 passed, 0 failed, 0 skipped\n")
 
     chapter.notebook("lesson", "en").unlink()
-    assert gpu_suite.run_gpu_suite(gpu_suite.full_matrix([chapter])) == 1
+    assert run_gpu_suite(gpu_suite.full_matrix([chapter])) == 1
     report = capsys.readouterr().out
-    assert "FAILED nbval: chapter 03_sample (lesson, en) did not run" in report
+    assert "lesson-en-nbval]\n    chapter 03_sample (lesson, en) did not run" in report
     assert report.endswith("10 passed, 2 failed, 0 skipped\n")
+
+
+def test_notebooks_cannot_share_the_card(chapter):
+    assert run_gpu_suite(gpu_suite.full_matrix([chapter]), "-n2") == pytest.ExitCode.USAGE_ERROR
 
 
 @pytest.mark.parametrize(
@@ -178,6 +188,7 @@ def test_without_the_gpu_profile_nothing_starts(nvidia_smi, tmp_path, report, ch
         ["--gpu", "--output", __file__],
         ["--matrix"],
         ["--minutes", "9"],
+        ["--junitxml", PACKAGE],
     ],
 )
 def test_bad_flags_are_refused(flags):

@@ -1,11 +1,16 @@
 """Running notebooks: a failure names its chapter and cell, and a skip is not a pass."""
 
+from pathlib import Path
+from xml.etree import ElementTree
+
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 
-from servinglab.book import render, suite
+from servinglab.book import render
 from servinglab.book.execute import execute
-from servinglab.chapters import Chapter, all_chapters
+from servinglab.book.nbval_run import under_nbval
+from servinglab.chapters import Chapter
+from servinglab.cli import _parser, run
 from servinglab.errors import BookError
 from servinglab.paths import write_whole
 
@@ -25,22 +30,20 @@ def notebook(kind, *cells):
     return render.assemble([settings, *cells], about)
 
 
-def test_nbval_compares_outputs_and_counts_skips(tmp_path):
+def test_nbval_runs_in_quick_mode_and_compares_outputs():
     def compared(name, source, saved):
         made = cell(name, source, "nbval-check-output")
         made.update(execution_count=1, outputs=[new_output("stream", text=saved)])
         return made
 
-    chapter = Chapter(tmp_path, "03_sample")
     lesson = notebook(
         "lesson",
         compared("quick", "print(QUICK)", "True\n"),
-        cell("on-gpu", "1 / 0", "gpu"),
         compared("drifted", "print(41)", "42\n"),
     )
-    write_whole(chapter.notebook("lesson", "en"), render.text_of(lesson))
-    tally = suite.check_lesson(chapter)
-    assert tally == suite.Tally(2, 1, ["chapter 03_sample (lesson, en), cell drifted"])
+    error = under_nbval(lesson, Path("notebooks/en/03_sample.ipynb")).error
+    assert error.startswith("chapter 03_sample (lesson, en), cell drifted:")
+    assert "Cell outputs differ" in error
 
 
 @pytest.mark.parametrize(
@@ -71,15 +74,25 @@ def test_a_parameter_stays_text():
     assert done.notebook.cells[-1].outputs[0].text == text
 
 
-def test_every_chapter_has_a_stage_for_its_lesson_and_one_for_its_solution():
-    names = [name for lane in vars(suite.all_lanes()).values() for name in lane]
-    for chapter in all_chapters():
-        lesson, solution = (name for name in names if name.startswith(chapter.slug))
-        assert ("lesson" in lesson, "solution" in solution) == (True, True)
+def test_run_reports_each_notebook_even_when_it_is_interrupted(tmp_path, monkeypatch):
+    sources = {"01_good": "pass", "02_bad": "raise ValueError('널\\0')", "03_never": ""}
+    chapters = [Chapter(tmp_path, slug) for slug in sources]
+    for chapter in chapters:
+        lesson = notebook("lesson", cell("only", sources[chapter.slug]))
+        write_whole(chapter.notebook("lesson", "en"), render.text_of(lesson))
 
+    def until_the_last(lesson, *arguments, **options):
+        if not lesson.cells[-1].source:
+            raise KeyboardInterrupt
+        return execute(lesson, *arguments, **options)
 
-def test_a_stage_that_ran_nothing_is_a_failure(capsys):
-    stages = {"ran": lambda: suite.Tally(passed=1), "idle": lambda: suite.Tally(skipped=3)}
-    assert suite.run_suite(suite.Lanes(stages, {}, {}, {})) == 1
-    report = capsys.readouterr().out
-    assert report.endswith("FAILED idle: it did not run\n1 passed, 1 failed, 3 skipped\n")
+    monkeypatch.setattr(run, "select", lambda _wanted: chapters)
+    monkeypatch.setattr("servinglab.book.execute.execute", until_the_last)
+    with pytest.raises(KeyboardInterrupt):
+        run.main(_parser().parse_args(["run", "--junitxml", str(tmp_path / "report.xml")]))
+    report = ElementTree.parse(tmp_path / "report.xml").find("testsuite")
+    outcomes = {case.get("name"): [child.tag for child in case] for case in report}
+    assert outcomes == {"01_good": [], "02_bad": ["failure"], "03_never": ["error"]}
+    assert [report.get(count) for count in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    assert "cell only" in report[1][0].get("message")
+    assert "ValueError: 널" in report[1][0].text

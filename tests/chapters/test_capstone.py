@@ -2,9 +2,9 @@
 
 import math
 
+from servinglab.capstone import Scorecard, trace
 from servinglab.checks.capstone import HINTS
 
-from servinglab.capstone import Scorecard, trace
 from support import part
 
 RULES, FAULTS = part("capstone", "scorecard").RULES, part("capstone", "traffic").FAULTS

@@ -14,6 +14,8 @@ from support import ROOT, servinglab
         (["run", "99"], "no chapter '99'"),
         (["run", "--lang", "fr"], "invalid choice"),
         (["run", "00", "--output", ROOT / "README.md"], "Cannot write"),
+        (["run", "00", "--junitxml", ROOT / "docs"], "Cannot write"),
+        (["run", "00", "-k", "x"], "unrecognized arguments: -k"),
         (["lab", "--port", "70000"], "1 to 65535"),
         (["lab", "--workspace", ROOT], "own folder"),
         (["build", "--rerun", "nope"], "no chapter 'nope'"),

@@ -10,7 +10,8 @@ from nbformat.v4 import new_code_cell
 
 from lab_attempts import work_through
 from servinglab.book.execute import load
-from servinglab.book.gpu_suite import judge, under_nbval
+from servinglab.book.gpu_suite import judge
+from servinglab.book.nbval_run import under_nbval
 from servinglab.chapters import all_chapters
 from servinglab.servers.vllm_pace import REHEARSAL_VARIABLE
 

@@ -6,23 +6,20 @@ import subprocess
 
 import pytest
 
-from servinglab.book import selection, suite
-from servinglab.book.selection import SERVERS, History
+import selection
+from selection import History
 from servinglab.chapters import all_chapters
 from servinglab.errors import BookError
 from servinglab.paths import write_whole
 from support import ROOT
 
 BOOK = all_chapters()
+LISTED = {server for chapter in BOOK for server in chapter.servers}
+# Any other server is started by start_NAME.
 STARTED_BY = {
     "vllm": "start_vllm|vllm_replica",
-    "ray": "start_ray",
-    "triton": "start_triton",
     "application": "start_app",
     "gateway": "start_fault_proxy",
-    "redis": "start_redis",
-    "prometheus": "start_prometheus",
-    "ollama": "start_ollama",
     "quantizer": "run_quantize_script",
 }
 
@@ -39,8 +36,19 @@ def affected(path):
 def test_a_chapter_lists_the_servers_that_it_starts(chapter):
     files = chapter.source.glob("*.py")
     code = "".join(path.read_text() for path in files)
-    started = {name for name, calls in STARTED_BY.items() if re.search(rf"({calls})\(", code)}
-    assert started <= set(chapter.servers) <= set(SERVERS) == set(STARTED_BY)
+    calls = {name: STARTED_BY.get(name, f"start_{name}") for name in LISTED}
+    started = {name for name in LISTED if re.search(rf"({calls[name]})\(", code)}
+    assert started <= set(chapter.servers) <= set(selection.server_names())
+
+
+@pytest.mark.parametrize("file", ["servers/mine.py", "servers/mine/start.py"])
+def test_a_new_server_is_one_file_or_folder(tmp_path, monkeypatch, file):
+    write_whole(tmp_path / "package" / file, "")
+    monkeypatch.setattr(selection, "PACKAGE", tmp_path / "package")
+    for slug, server in {"30_new": "mine", "31_old": "vllm"}.items():
+        write_whole(tmp_path / f"chapters/{slug}/chapter.toml", f"servers = ['{server}']")
+    choice = selection.choose(tmp_path, History("0", "", [f"helpers/servinglab/{file}"]))
+    assert [c.slug for c, why in choice.chapters.items() if file in why] == ["30_new"]
 
 
 @pytest.mark.parametrize(
@@ -59,10 +67,11 @@ def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
         ("chapters/09_autoscaling/ko.md", {9}),
         ("labs/id/solutions/03_continuous_batching.ipynb", {3}),
         ("chapters/10_gateway/checks.py", {10}),
-        ("helpers/servinglab/capstone/desk.py", {22}),
+        ("chapters/22_capstone/desk.py", {22}),
         ("helpers/servinglab/servers/redis.py", {11}),
+        ("helpers/servinglab/drills/drill.py", {18, 19, 20}),
         ("requirements/ollama.yml", {21}),
-        ("helpers/servinglab/servers/triton_command.py", {12, 13, 14, 15, 16, 17, 20, 22}),
+        ("helpers/servinglab/servers/triton/command.py", {12, 13, 14, 15, 16, 17, 20, 22}),
         ("helpers/servinglab/servers/supervisor.py", {c.number for c in BOOK}),
         ("helpers/servinglab/servers/a_new_file.py", {c.number for c in BOOK}),
         ("requirements/cpu.txt", {c.number for c in BOOK}),
@@ -77,20 +86,19 @@ def test_a_change_selects_the_chapters_that_it_can_affect(path, numbers):
 def test_every_commit_runs_each_server_and_the_turns_cover_everything():
     turns = [chosen(turn=turn) for turn in range(30, 30 + selection.SHARES)]
     for each in turns:
-        assert {server for c in each.chapters for server in c.servers} == set(SERVERS)
+        assert {server for c in each.chapters for server in c.servers} == LISTED
         assert len(each.chapters) < len(BOOK) * 2 / 3
     assert not set.intersection(*(set(each.left_out) for each in turns))
 
 
 def test_it_prints_what_it_runs_and_what_it_leaves():
-    choice = chosen("tests/test_gateway.py", "chapters/09_autoscaling/lab.py")
+    choice = chosen("tests/apps/test_gateway.py", "chapters/09_autoscaling/lab.py")
     ran, _, left = str(choice).partition("Left to")
-    stages = [name for lane in vars(suite.chosen_lanes(choice)).values() for name in lane]
     for chapter in BOOK:
-        count = sum(name.startswith(chapter.slug) for name in stages)
-        assert (count, chapter.slug in left) == ((2, False) if chapter.slug in ran else (0, True))
-    assert "tests/test_gateway.py: tests/test_gateway.py changed" in ran
-    assert "GPU rehearsal: start" in stages
+        runs = chapter in choice.chapters
+        assert (chapter.slug in ran, chapter.slug in left) == (runs, not runs)
+    assert "tests/apps/test_gateway.py: tests/apps/test_gateway.py changed" in ran
+    assert "GPU rehearsal, start" in ran
 
 
 @pytest.mark.parametrize(

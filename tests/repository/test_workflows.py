@@ -80,7 +80,7 @@ def test_the_servers_are_always_stopped_and_the_results_kept():
     last = steps_with("./servinglab")[-1]
     assert (last["run"], last["if"]) == ("./servinglab stop", "always()")
     uploads = steps_with("upload-artifact")
-    assert [upload["if"] for upload in uploads] == ["always()"] * 2
+    assert [upload["if"] for upload in uploads] == ["always()"] * 3
     for upload in uploads:
         assert steps_with(upload["with"]["path"].replace("${{ runner.temp }}", "$RUNNER_TEMP"))
 
@@ -92,5 +92,7 @@ def test_the_launcher_knows_each_command(command):
 
 def test_pushes_and_pull_requests_get_the_cpu_suite():
     assert {"push", "pull_request"} <= set(WORKFLOWS["cpu"]["on"])
-    assert WORKFLOWS["cpu"]["jobs"]["cpu"]["steps"][-1]["run"] == ".ci/run"
-    assert (ROOT / ".ci/run").read_text().endswith(" ./servinglab test --ci\n")
+    run, upload = WORKFLOWS["cpu"]["jobs"]["cpu"]["steps"][-2:]
+    assert run["run"] == '.ci/run --junitxml "$RUNNER_TEMP/junit.xml"'
+    assert (upload["if"], upload["with"]["path"]) == ("always()", "${{ runner.temp }}/junit.xml")
+    assert (ROOT / ".ci/run").read_text().endswith(' ./servinglab test --ci "$@"\n')

@@ -50,7 +50,7 @@ def attempts(chapter):
 def work_through(chapter, notebook, subtests):
     """Returns the finished run. Exercises that were taken out of `notebook` are not attempted."""
     for cell in (cell for cell in notebook.cells if " = drills.start(" in cell.source):
-        file, drill = str(ROOT / "tests/drill_mistakes.py"), cell.source.partition(" = ")[0]
+        file, drill = str(ROOT / "tests/support/drill_mistakes.py"), cell.source.partition(" = ")[0]
         cell.source += DRILL_MISTAKES.format(file=file, drill=drill)
     present = {cell.id for cell in notebook.cells}
     expected = {}

@@ -15,14 +15,15 @@ ISOLATED = [UNSHARE[0], "--user", "--map-root-user", *UNSHARE[1:]]
 
 
 def run_isolated(script, *arguments, cwd, timeout=900):
-    """Runs a script from tests/scenarios in a network of its own, and returns its output."""
+    """Runs a script from scenarios/ in a network of its own, and returns its output."""
     probe = [*ISOLATED, sys.executable, "-c", "import network; network.switch('192.0.2.1')"]
-    importable = ":".join(str(ROOT / folder) for folder in ("tests", "tests/startup", "helpers"))
+    folders = ("tests/support", "tests/support/startup", "helpers")
+    importable = ":".join(str(ROOT / folder) for folder in folders)
     env = os.environ | {"PYTHONPATH": importable, "HF_HUB_OFFLINE": "1"}
     env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
     if (tried := subprocess.run(probe, env=env, capture_output=True, text=True)).returncode:
         pytest.skip(f"needs user and network namespaces: {tried.stderr[-200:]}")
-    command = [*ISOLATED, sys.executable, ROOT / "tests/scenarios" / script, *arguments]
+    command = [*ISOLATED, sys.executable, ROOT / "tests/support/scenarios" / script, *arguments]
     done = subprocess.run(
         command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout
     )

@@ -14,7 +14,7 @@ from servinglab.paths import PACKAGE
 BASE_VARIABLE = "CI_BASE"
 RECENT_HOURS = 4  # Without a base: the commits made this long before the newest one.
 SHARES = 3  # A third of what is left runs at each commit.
-CROWDED = 2 / 3  # With more of the book than this, there is no time for what can wait.
+CROWDED = 2 / 3  # When more of the book than this runs, slow tests are left to other runs.
 
 _PACKAGE = "helpers/servinglab/"
 _READ_FROM_THE_ROOT = [
@@ -23,16 +23,11 @@ _READ_FROM_THE_ROOT = [
     "deploy/prometheus/*",
     "deploy/grafana/*",
 ]
-# The names that a chapter.toml may list, and the files of each: in the package, or from the root.
-SERVERS = {
-    "vllm": [
-        "servers/vllm*",
-        "servers/ray_vllm.py",
-        "apps/vllm_chat.py",
-        "apps/paced_worker.py",
-        "checks/observe.py",
-    ],
-    "ray": ["servers/ray_*", "*/serve_*", "apps/sentiment.py", "apps/sleepy_s*"],
+# A chapter.toml may list any servers/NAME.py or servers/NAME/, and the names below. These are the
+# files that a server has elsewhere: in the package, or from the root.
+OTHER_FILES = {
+    "vllm": ["*/vllm_*", "servers/ray/replica.py", "apps/paced_worker.py", "checks/observe.py"],
+    "ray": ["servers/patches/ray_*", "*/serve_*", "apps/sentiment.py", "apps/sleepy_s*"],
     "triton": [
         "*/triton_*",
         "*/triton.py",
@@ -43,12 +38,11 @@ SERVERS = {
     ],
     "application": ["servers/app.py", "servers/web.py", "apps/three_tier/*"],
     "gateway": ["apps/gateway/*", "apps/fault_proxy.py", "servers/faults.py"],
-    "redis": ["servers/redis.py"],
-    "prometheus": ["servers/prometheus.py", "deploy/prometheus/*", "deploy/grafana/*"],
+    "prometheus": ["deploy/prometheus/*", "deploy/grafana/*"],
     "ollama": ["*/ollama.*"],
     "quantizer": ["*/quantize.*"],
 }
-# Here, a file that is no one server's is taken to be every server's.
+# A file here that belongs to no listed server, such as the supervisor, affects them all.
 _UNDER_EVERY_SERVER = ["servers/*", "apps/*", "environment/*", "machine/*", "environment.yml"]
 _UNDER_EVERY_SERVER += ["requirements/cpu.txt"]
 _UNDER_THE_REHEARSAL = ["environment.yml", "requirements/*", "tests/rehearsal/*"]
@@ -57,6 +51,8 @@ _UNDER_THE_REHEARSAL += [f"{_PACKAGE}environment/*", f"{_PACKAGE}machine/cuda*"]
 
 @dataclass(frozen=True)
 class History:
+    """The commit under test, and the files that changed recently."""
+
     commit: str
     since: str
     changed: list[str] | None  # None if git cannot tell, and then everything may have changed.
@@ -64,11 +60,13 @@ class History:
 
 @dataclass(frozen=True)
 class Selection:
+    """What CI runs beside the linters and the fast tests. As text, it explains the choice."""
+
     history: History
     chapters: dict[Chapter, str]  # each with the reason for it
     slow_tests: dict[str, str]
     rehearsal: str  # why its first part runs, or nothing
-    has_room: bool
+    has_room: bool  # Whether there is time for slow tests and the labs' plausible mistakes.
     left_out: list[str]
 
     def __str__(self) -> str:
@@ -100,13 +98,14 @@ def choose(root: Path, history: History) -> Selection:
     book = all_chapters(root)
     for chapter in book:
         _require_known_names(chapter)
-    chapters = {c: why for c in book if (why := _affected(c, history.changed))}
+    servers = {chapter: chapter.servers for chapter in book}
+    listed = list(dict.fromkeys(name for names in servers.values() for name in names))
+    chapters = {c: why for c in book if (why := _affected(c, history.changed, listed))}
     rest = [chapter for chapter in book if chapter not in chapters]
     chapters |= dict.fromkeys(rest[turn % SHARES :: SHARES], "its turn")
-    servers = {chapter: chapter.servers for chapter in book}
-    for server in SERVERS:
+    for server in listed:
         users = [chapter for chapter, names in servers.items() if server in names]
-        if users and not chapters.keys() & users:
+        if not chapters.keys() & users:
             chapters[users[turn // SHARES % len(users)]] = f"so that {server} runs"
     files, has_room = _files_with_slow_tests(root), len(chapters) <= CROWDED * len(book)
     if has_room:
@@ -124,32 +123,44 @@ def choose(root: Path, history: History) -> Selection:
     return Selection(history, in_order, tests, rehearsal, has_room, left_out)
 
 
-def servers_of(path: str) -> set[str]:
+def servers_of(path: str, listed: Sequence[str]) -> set[str]:
+    """Those of the servers that chapters list which a change to this file can affect."""
     inside = path.removeprefix(_PACKAGE)
     if inside == path and not _matches(path, _READ_FROM_THE_ROOT):
         return set()
-    own = {server for server, patterns in SERVERS.items() if _matches(inside, patterns)}
-    return own or (set(SERVERS) if _matches(inside, _UNDER_EVERY_SERVER) else set())
+    own = {name for name in listed if _matches(inside, _files_of(name))}
+    return own or (set(listed) if _matches(inside, _UNDER_EVERY_SERVER) else set())
+
+
+def server_names() -> list[str]:
+    """The names that a chapter.toml may list under `servers`."""
+    found = [*PACKAGE.glob("servers/[!_]*.py"), *PACKAGE.glob("servers/[!_]*/")]
+    return sorted({*OTHER_FILES, *(path.stem for path in found)})
+
+
+def _files_of(server: str) -> list[str]:
+    return [f"servers/{server}.py", f"servers/{server}/*", *OTHER_FILES.get(server, [])]
 
 
 def _require_known_names(chapter: Chapter) -> None:
-    """A slip of the pen would silently keep the chapter out of CI."""
-    about = chapter.about
-    servers, uses = about.get("servers"), about.get("uses", [])
-    problems = [f"`{key}` is not a key" for key in about.keys() - {"servers", "uses", "rehearsal"}]
-    if not (isinstance(servers, list) and all(str(each) in SERVERS for each in servers)):
-        problems.append(f"`servers` must be a list of names from {', '.join(SERVERS)}")
+    """A misspelt name would silently keep the chapter out of CI."""
+    servers, uses = chapter.about.get("servers"), chapter.about.get("uses", [])
+    known, problems = server_names(), []
+    if not (isinstance(servers, list) and all(each in known for each in servers)):
+        problems.append(f"`servers` must be a list of names from {', '.join(known)}")
     if not (isinstance(uses, list) and all(any(PACKAGE.glob(str(each))) for each in uses)):
         problems.append("`uses` must be a list of patterns that match files of the package")
     if problems:
         raise BookError(f"chapters/{chapter.slug}/chapter.toml: {'; '.join(problems)}")
 
 
-def _affected(chapter: Chapter, changed: Sequence[str] | None) -> str:
+def _affected(chapter: Chapter, changed: Sequence[str] | None, listed: Sequence[str]) -> str:
     own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
     own += [_PACKAGE + pattern for pattern in chapter.about.get("uses", [])]
     servers = set(chapter.servers)
-    return _touched(changed, lambda path: _matches(path, own) or bool(servers_of(path) & servers))
+    return _touched(
+        changed, lambda path: _matches(path, own) or bool(servers_of(path, listed) & servers)
+    )
 
 
 def _touched(changed: Sequence[str] | None, matters: Callable[[str], bool]) -> str:
@@ -160,9 +171,8 @@ def _touched(changed: Sequence[str] | None, matters: Callable[[str], bool]) -> s
 
 
 def _files_with_slow_tests(root: Path) -> list[str]:
-    """The labs' tests are not among them, because they run with their chapters."""
-    files = [path for path in sorted(root.glob("tests/test_*.py")) if path.stem != "test_labs"]
-    return [f"tests/{path.name}" for path in files if b"pytest.mark.slow" in path.read_bytes()]
+    files = [p for p in sorted(root.glob("tests/**/test_*.py")) if b"mark.slow" in p.read_bytes()]
+    return [str(path.relative_to(root)) for path in files]
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from servinglab.chapters import select
 from servinglab.servers.ports import Port
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 CLEANUP_SECONDS = 10
 
 

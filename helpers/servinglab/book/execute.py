@@ -7,10 +7,10 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import nbformat
 import papermill
@@ -30,6 +30,8 @@ CELL_TIMEOUT_SECONDS = 1800
 
 @dataclass
 class Execution:
+    """A notebook after it has run. `error` names the cell that failed, or is empty."""
+
     notebook: Any
     seconds: float
     peak_gib: float  # the kernel and its servers together
@@ -69,6 +71,7 @@ def load(chapter: Chapter, kind: Kind, language: str) -> Any:
 
 
 def lacking_tags() -> set[str]:
+    """The tags of the cells that this machine cannot run."""
     has = {"gpu": profile().name == "gpu", "docker": triton_in_container()}
     return {tag for tag, present in has.items() if not present}
 
@@ -105,7 +108,7 @@ def execute(
     error = None
     with (
         tempfile.TemporaryDirectory(prefix="servinglab-run-") as scratch,
-        _variables({"SERVINGLAB_LANG": language, **(env or {})}),
+        patch.dict(os.environ, {"SERVINGLAB_LANG": language, **(env or {})}),
         Recording(_memory_of_children if weigh else lambda: {"bytes": 0}, interval=1) as memory,
     ):
         source, result = Path(scratch, "source.ipynb"), Path(scratch, "result.ipynb")
@@ -133,6 +136,7 @@ def execute(
 
 
 def where(notebook: Any, cell: Any) -> str:
+    """Names a cell, with its chapter and language, for a message."""
     about = notebook.metadata["servinglab"]
     return f"chapter {about['chapter']} ({about['kind']}, {about['language']}), cell {cell.id}"
 
@@ -154,16 +158,3 @@ def _code_cells(notebook: Any) -> list[Any]:
 def _memory_of_children() -> dict[str, float]:
     itself = identify(os.getpid())
     return {"bytes": memory_bytes(descendants([itself] if itself else []))}
-
-
-@contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value

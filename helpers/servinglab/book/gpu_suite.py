@@ -1,28 +1,21 @@
-"""The GPU run: every lesson and solution, with no step skipped that this machine could run."""
+"""The GPU run: every lesson and solution, with no step skipped that this machine could run.
 
-import tempfile
-import time
+pytest collects this module. It is in the package so that an installed workbook can test a card.
+"""
+
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import nbformat
+import pytest
 
-from servinglab.book import nbval_recorder
-from servinglab.book.execute import (
-    CELL_TIMEOUT_SECONDS,
-    Execution,
-    execute,
-    lacking_tags,
-    load,
-    parameter_names,
-    parameters_cell,
-    where,
-)
+from servinglab.book import report
+from servinglab.book.execute import Execution, execute, lacking_tags, load, where
+from servinglab.book.nbval_run import under_nbval
 from servinglab.book.render import text_of
-from servinglab.book.suite import Tally, _pytest
 from servinglab.chapters import Chapter, Kind
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES
@@ -30,16 +23,22 @@ from servinglab.machine.docker import triton_in_container
 from servinglab.machine.gpu import SKIPPED
 from servinglab.machine.hardware import under_wsl
 from servinglab.machine.nvidia import visible_gpus
-from servinglab.paths import write_whole
+from servinglab.paths import PACKAGE, write_whole
 
 KINDS: tuple[Kind, ...] = ("lesson", "solution")
 RUNNERS = ("papermill", "nbval")
+# xdist is not loaded, because the notebooks must take turns on the card.
+PYTEST_OPTIONS = [__file__, "-c", os.devnull, f"--rootdir={PACKAGE}", f"--confcutdir={PACKAGE}"]
+PYTEST_OPTIONS += ["--import-mode=importlib", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+PYTEST_OPTIONS += ["-p", "timeout", "--timeout=7200", "--verbose", "--durations=0"]
 
 Run = tuple[Chapter, Kind, str, str]  # with its language and its runner
 
 
 @dataclass
 class Verdict:
+    """What went wrong in a notebook, and the steps that it may skip here."""
+
     failures: list[str]
     beyond_this_machine: list[str] = field(default_factory=list)
 
@@ -59,24 +58,27 @@ def full_matrix(chapters: Sequence[Chapter]) -> list[Run]:
     return [(chapter, kind, language, runner) for language, chapter, kind, runner in combinations]
 
 
-def run_gpu_suite(runs: Sequence[Run], output: Path | None = None) -> int:
-    total, listed = Tally(), []
-    for chapter, kind, language, runner in runs:
-        name = f"{chapter.slug}: {kind} in {language} under {runner}"
-        print(f"\n== {name}", flush=True)
-        began = time.monotonic()
-        verdict = check_notebook(chapter, kind, language, runner, output)
-        for failure in verdict.failures:
-            print(failure)
-        word = "FAILED" if verdict.failures else "ok"
-        print(f"== {name}: {word} in {time.monotonic() - began:.0f} s", flush=True)
-        headlines = [f"{runner}: {each.splitlines()[0].rstrip(':')}" for each in verdict.failures]
-        total += Tally(int(not headlines), len(verdict.beyond_this_machine), headlines)
-        listed += verdict.beyond_this_machine
-    print()
-    for step in dict.fromkeys(listed):
-        print(f"NOT ON THIS MACHINE {step}")
-    return total.report()
+@dataclass(eq=False)
+class Plan:
+    """A pytest plug-in that makes one item of each run. `output` is where notebooks are saved."""
+
+    runs: Sequence[Run]
+    output: Path | None = None
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(report)
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        names = ["-".join([chapter.slug, *how]) for chapter, *how in self.runs]
+        cases = [(run, self.output) for run in self.runs]
+        metafunc.parametrize(("run", "output"), cases, ids=names)
+
+
+def test_notebook(run: Run, output: Path | None, request: pytest.FixtureRequest) -> None:
+    verdict = check_notebook(*run, output)
+    report.note_skipped(request.node, verdict.beyond_this_machine)
+    if verdict.failures:
+        pytest.fail("\n".join(verdict.failures), pytrace=False)
 
 
 def check_notebook(
@@ -95,7 +97,7 @@ def check_notebook(
 
 
 def judge(done: Execution) -> Verdict:
-    """A step may be skipped only for what a runner need not have, and only where it has not."""
+    """Only a step that needs Docker, two cards or native Linux may be skipped, and only without."""
     excused = {"docker": not triton_in_container(), "two gpus": len(visible_gpus()) < 2}
     excused["native linux"] = under_wsl()
     verdict = Verdict([])
@@ -111,7 +113,7 @@ def judge(done: Execution) -> Verdict:
 
 
 def _skips(cell: Any) -> dict[str, str]:
-    """What the cell lacked, by the cards that it showed or else by its tags."""
+    """Maps each thing that the cell lacked to a message, from its skip cards or else its tags."""
     shown = {
         need: output.data["text/plain"].splitlines()[0]
         for output in cell.get("outputs", [])
@@ -119,22 +121,3 @@ def _skips(cell: Any) -> dict[str, str]:
     }
     tags = lacking_tags() & set(cell.metadata.get("tags", []))
     return shown or {tag: f"Skipped: it is tagged `{tag}`." for tag in sorted(tags)}
-
-
-def under_nbval(notebook: Any, relative: Path) -> Execution:
-    """In quick mode, comparing the cells tagged `nbval-check-output`, and skipping none."""
-    if "QUICK" in parameter_names(notebook):
-        parameters_cell(notebook).source += "\nQUICK = True"
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    names = {f"Cell {index}": where(notebook, cell) for index, cell in enumerate(code)}
-    options = ["-p", nbval_recorder.__name__, "--nbval-lax", "--nbval-current-env", "--exitfirst"]
-    options += [f"--nbval-cell-timeout={CELL_TIMEOUT_SECONDS}", "-q", "--disable-warnings"]
-    began = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="servinglab-nbval-") as scratch:
-        path = Path(scratch, relative)  # Its folder gives the notebook its language.
-        write_whole(path, text_of(notebook))
-        tally = _pytest([*options, path.name], path.parent, names)
-        done = nbformat.read(nbval_recorder.recording_of(path), as_version=4)
-    left_out = [cell for cell in done.cells if cell.get("execution_count", 1) is None]
-    errors = tally.failures or [f"{where(done, cell)}: nbval skipped it" for cell in left_out]
-    return Execution(done, time.monotonic() - began, peak_gib=0, error="\n".join(errors))

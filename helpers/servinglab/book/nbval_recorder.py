@@ -1,13 +1,19 @@
-"""A pytest plugin that saves what nbval's cells put out. nbval itself keeps no notebook."""
+"""A pytest plug-in that saves the outputs and failures of nbval's cells, which nbval discards."""
 
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
+FAILURE = "nbval_failure"  # The key in a cell's metadata.
+
 
 def recording_of(notebook: Path) -> Path:
     return notebook.with_suffix(".executed")
+
+
+def pytest_exception_interact(node: Any, report: Any) -> None:
+    node.cell.metadata[FAILURE] = report.longreprtext
 
 
 def pytest_sessionfinish(session: Any) -> None:

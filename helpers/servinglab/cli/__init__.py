@@ -49,7 +49,11 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 when the work failed and 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, others = parser.parse_known_args(argv)
+    if others and arguments.command != "test":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.pytest_options = others
     command = COMMANDS[arguments.command]
     os.environ["SERVINGLAB_LANG"] = arguments.lang
     with speaking(arguments.lang):

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from servinglab.book.junit import JUnitReport
 from servinglab.book.workspace import require_folder
 from servinglab.chapters import Kind, select
 from servinglab.errors import BadInputError, BookError
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("chapters", metavar="CHAPTER", nargs="*", help="a number or a name")
     parser.add_argument("--solutions", action="store_true", help="run the labs' solutions")
     parser.add_argument("--output", metavar="DIR", type=Path, help="save the executed notebooks")
+    parser.add_argument("--junitxml", metavar="FILE", type=Path, help="write a JUnit report")
     parser.add_argument(
         "-p",
         dest="parameters",
@@ -36,6 +38,15 @@ def validate(arguments: argparse.Namespace) -> None:
     select(arguments.chapters)
     if arguments.output:
         require_folder(arguments.output.absolute())
+    require_report_path(arguments.junitxml)
+
+
+def require_report_path(path: Path | None) -> None:
+    """Refuses a --junitxml that cannot be written, before a long run and not after it."""
+    if path:
+        require_folder(path.absolute().parent)
+        if path.is_dir():
+            raise BadInputError(_("Cannot write to {folder}.", folder=path))
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -45,6 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
     kind: Kind = "solution" if arguments.solutions else "lesson"
     chapters = {c.slug: load(c, kind, arguments.lang) for c in select(arguments.chapters)}
     parameters = _parameters(arguments.parameters, list(chapters.values()))
+    report = JUnitReport(arguments.junitxml, f"{kind}.{arguments.lang}", list(chapters))
     failed = skipped = 0
     for slug, notebook in chapters.items():
         print(f"{slug} ({kind}, {arguments.lang}) ... ", end="", flush=True)
@@ -55,7 +67,9 @@ def main(arguments: argparse.Namespace) -> int:
             failed += 1
             print("FAILED", flush=True)
             print(error, file=sys.stderr)
+            report.add(slug, done.seconds, failure=str(error))
         else:
+            report.add(slug, done.seconds)
             skipped += done.skipped
             note = f", GPU cells skipped: {done.skipped}" if done.skipped else ""
             print(f"ok in {done.seconds:.0f} s, peak memory {done.peak_gib:.1f} GiB{note}")

@@ -2,11 +2,12 @@
 
 import argparse
 import os
+import signal
 from datetime import date
 from pathlib import Path
 
 from servinglab.book.workspace import require_folder
-from servinglab.cli import prefetch
+from servinglab.cli import prefetch, run
 from servinglab.errors import BadInputError, ServinglabError
 from servinglab.machine import cuda
 from servinglab.machine.profiles import profile
@@ -17,6 +18,7 @@ REHEARSALS = {"start": ["start"], "paced": ["paced"], "both": ["start", "paced"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Other options and paths go to pytest, as in: -k paged_attention -x"
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--all", action="store_true", help="add every lesson, every solution and the slow tests"
@@ -47,9 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", metavar="DIR", type=Path, help="with --gpu, save the executed notebooks"
     )
+    parser.add_argument("--junitxml", metavar="FILE", type=Path, help="write a JUnit report")
 
 
 def validate(arguments: argparse.Namespace) -> None:
+    run.require_report_path(arguments.junitxml)
     if arguments.gpu:
         if arguments.output:
             require_folder(arguments.output.absolute())
@@ -65,21 +69,24 @@ def validate(arguments: argparse.Namespace) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from servinglab.book import selection, suite
-
+    passed_on = list(arguments.pytest_options)
+    if arguments.junitxml:
+        passed_on.append(f"--junitxml={arguments.junitxml.absolute()}")
     if arguments.gpu:
-        return _run_on_gpu(arguments)
+        return _run_on_gpu(arguments, passed_on)
     if arguments.rehearse_gpu:
-        return _rehearse(REHEARSALS[arguments.rehearse_gpu])
-    if arguments.ci:
-        chosen = selection.choose(workbook(), selection.read_history(workbook()))
-        print(chosen, flush=True)
-        return suite.run_suite(suite.chosen_lanes(chosen))
-    return suite.run_suite(suite.all_lanes() if arguments.all else suite.short_lanes())
+        prefetch.fetch_triton_wheel_and_models()
+        files = [f"tests/rehearsal/test_{part}.py" for part in REHEARSALS[arguments.rehearse_gpu]]
+        options = [*files, "--verbose"]
+    else:
+        mode = [] if arguments.all else ["--ci" if arguments.ci else "--short"]
+        options = [*mode, "--numprocesses=auto"]
+    os.chdir(workbook())
+    return _pytest([*options, "--durations=30", *passed_on])
 
 
-def _run_on_gpu(arguments: argparse.Namespace) -> int:
-    from servinglab.book.gpu_suite import full_matrix, one_pass, run_gpu_suite
+def _run_on_gpu(arguments: argparse.Namespace, passed_on: list[str]) -> int:
+    from servinglab.book.gpu_suite import PYTEST_OPTIONS, Plan, full_matrix, one_pass
     from servinglab.chapters import all_chapters
 
     prefetch.fetch_everything()  # So that no cell's time limit covers a download.
@@ -89,14 +96,18 @@ def _run_on_gpu(arguments: argparse.Namespace) -> int:
         turn = date.today().toordinal() % 6 if arguments.turn is None else arguments.turn
         print(f"One pass over the book. `--turn {turn}` repeats its languages and runners.")
         runs = one_pass(all_chapters(), turn)
-    return run_gpu_suite(runs, arguments.output and arguments.output.absolute())
+    plan = Plan(runs, arguments.output and arguments.output.absolute())
+    return _pytest([*PYTEST_OPTIONS, *passed_on], plan)
 
 
-def _rehearse(parts: list[str]) -> int:
-    from servinglab.book.suite import rehearse
+def _pytest(options: list[str], *plugins: object) -> int:
+    """Runs pytest in this process, and turns its exit code into the command's."""
+    import pytest
 
-    prefetch.fetch_triton_wheel_and_models()
-    return rehearse(parts).report()
+    status = pytest.main(options, list(plugins))
+    if status == 128 + signal.SIGINT:
+        raise KeyboardInterrupt
+    return 2 if status == pytest.ExitCode.USAGE_ERROR else int(status != pytest.ExitCode.OK)
 
 
 def _require_gpu() -> None:
