@@ -258,7 +258,7 @@ TRITON = TritonEndpoint(NOWHERE.removeprefix("http://"), "m")
         (JSON, {"text": "Hi"}, "lists of requests"),
         (JSON, b"a picture", "lists of requests"),
         (JSON, pd.DataFrame({"text": ["Hi"]}), "lists of requests"),
-        (NOWHERE, [CHAT], "target is .* not str"),
+        pytest.param(NOWHERE, [CHAT], "target is .* not str", id="a bare URL"),
         (Endpoint(f"{NOWHERE}/v1/chat/completions", "m"), [CHAT], "base URL"),
         (Endpoint(NOWHERE, "m", api_key="a\nb"), [CHAT], "printable"),
     ],
