@@ -33,7 +33,7 @@ def pytest_configure(config):
 
 
 def pytest_xdist_setupnodes(specs):
-    """Shares out the cores. With more threads than cores, an engine's spin while they wait."""
+    """Shares out the cores. Threads beyond the cores would spin, waiting for each other."""
     os.environ["OMP_NUM_THREADS"] = str(max(1, compute_threads() // _busy_workers(len(specs))))
     os.environ["OMP_WAIT_POLICY"] = "passive"
 

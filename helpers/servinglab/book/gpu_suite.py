@@ -28,7 +28,8 @@ from servinglab.paths import PACKAGE, write_whole
 KINDS: tuple[Kind, ...] = ("lesson", "solution")
 RUNNERS = ("papermill", "nbval")
 # xdist is not loaded, because the notebooks must take turns on the card.
-PYTEST_OPTIONS = [__file__, "-c", os.devnull, f"--rootdir={PACKAGE}", f"--confcutdir={PACKAGE}"]
+PYTEST_OPTIONS = [os.path.realpath(__file__), "-c", os.devnull]
+PYTEST_OPTIONS += [f"--rootdir={PACKAGE}", f"--confcutdir={PACKAGE}"]
 PYTEST_OPTIONS += ["--import-mode=importlib", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
 PYTEST_OPTIONS += ["-p", "timeout", "--timeout=7200", "--verbose", "--durations=0"]
 

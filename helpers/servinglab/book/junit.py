@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from servinglab.paths import write_whole
-
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -40,4 +38,5 @@ class JUnitReport:
         for count, pattern in (("tests", "*"), ("failures", "*/failure"), ("errors", "*/error")):
             self._suite.set(count, str(len(self._suite.findall(pattern))))
         if self._path:
-            write_whole(self._path, ElementTree.tostring(self._root, "utf-8", xml_declaration=True))
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            ElementTree.ElementTree(self._root).write(self._path, "utf-8", xml_declaration=True)
