@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from servinglab.servers.vllm import *
     from servinglab.servers.web import *
 
-sys.meta_path.append(ChapterFinder())
+sys.meta_path.insert(0, ChapterFinder())
 
 
 @cache

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,14 +22,21 @@ _PART_UNDER = {"servinglab.checks": "checks", "servinglab": "api"}
 
 
 class ChapterFinder(MetaPathFinder, Loader):
-    """Answers an import that the library's own modules did not."""
+    """Answers an import for which the library has no module of its own.
 
-    def find_spec(self, fullname: str, *_where: Any, **_options: Any) -> ModuleSpec | None:
+    It is asked before Python's own finder, which would take any folder of that name for a package,
+    even one in which git has left only `__pycache__`.
+    """
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, _dot, name = fullname.rpartition(".")
-        if part := _PART_UNDER.get(package):
-            for chapter in all_chapters():
-                if chapter.name == name and chapter.has(part):
-                    return ModuleSpec(fullname, self, loader_state=(chapter, part))
+        if not (part := _PART_UNDER.get(package)):
+            return None
+        if (own := PathFinder.find_spec(fullname, path)) and own.origin:
+            return None
+        for chapter in all_chapters():
+            if chapter.name == name and chapter.has(part):
+                return ModuleSpec(fullname, self, loader_state=(chapter, part))
         return None
 
     def exec_module(self, module: ModuleType) -> None:

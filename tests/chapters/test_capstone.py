@@ -4,7 +4,6 @@ import math
 
 from servinglab.capstone import Scorecard, trace
 from servinglab.checks.capstone import HINTS
-
 from support import part
 
 RULES, FAULTS = part("capstone", "scorecard").RULES, part("capstone", "traffic").FAULTS

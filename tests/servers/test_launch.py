@@ -122,10 +122,10 @@ def test_a_start_that_fails_at_its_last_step_leaves_no_process_and_no_port():
     started = []
 
     class Unfinished(Handle):
-        def _is_ready(self):
+        def has_started(self):
             return True
 
-        def _finish_start(self):
+        def finish_start(self):
             started.append(self.process)
             raise ServerError("no login")
 

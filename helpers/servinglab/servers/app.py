@@ -31,7 +31,7 @@ class App(WebServer):
         """Return a target for `run_load` that posts to `route` as the logged-in user."""
         return JsonEndpoint(self.url + route, api_key=self.token)
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         login = self.client.post("/login", json={"name": self.user, "password": self.password})
         self.token = login.raise_for_status().json()["token"]
         self.client.headers["Authorization"] = f"Bearer {self.token}"

@@ -67,7 +67,7 @@ class FaultProxy(Server):
         calls = pd.DataFrame(json.loads(self.fetch("/_calls")), columns=columns)
         return calls.assign(seconds=calls["seconds"] - calls["seconds"].min())
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return self.answers("/_calls")
 
 

@@ -53,14 +53,14 @@ class Handle:
         if self._process:
             self._process.stop()
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         """Asked again and again during the start. By default, the first port must be open."""
         return listens(self.process.ports[0])
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         """Runs once the server is ready. If it raises, the server is stopped."""
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         """What the start cell shows above the command."""
         return _("Ready at {url}", url=self.process.address)
 
@@ -122,7 +122,7 @@ class Server(Handle):
             return False
         return True
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         return _("Ready at {url}", url=self.url)
 
     def _refusal(self, status: int, body: str) -> str:

@@ -69,12 +69,12 @@ def launch(
         )
         on_failure.callback(process.stop)
         server = handle(process)
-        process.wait_until(server._is_ready, timeout=timeout)
-        server._finish_start()
+        process.wait_until(server.has_started, timeout=timeout)
+        server.finish_start()
         server.startup_seconds = time.monotonic() - began
         on_failure.pop_all()
     if not quiet:
-        show(lambda: card(server._ready_text(), tone="good", code=process.command))
+        show(lambda: card(server.ready_text(), tone="good", code=process.command))
     return server
 
 

@@ -89,7 +89,7 @@ class OllamaServer(Server):
         """Return the version that the server reports."""
         return str(json.loads(self.fetch("/api/version"))["version"])
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return self.answers("/api/version")
 
 

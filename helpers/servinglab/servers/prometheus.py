@@ -106,11 +106,11 @@ class Prometheus(Server):
         page = self.fetch(f"/api/v1/{route}?{urlencode({'query': promql, **options})}")
         return json.loads(page)["data"]
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return self.answers("/-/ready")
 
-    def _ready_text(self) -> str:
-        text = super()._ready_text()
+    def ready_text(self) -> str:
+        text = super().ready_text()
         if self._has_our_login:
             text += "\n" + _(
                 "In a browser, log in as `{user}` with this handle's `password`.", user=USER

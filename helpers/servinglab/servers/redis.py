@@ -25,10 +25,10 @@ class RedisServer(Handle):
     def __repr__(self) -> str:
         return f"<RedisServer at redis://{self.address}>"
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return "Ready to accept connections" in self.process.log()
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         return _("Ready at {url}", url=f"redis://{self.address}")
 
 

@@ -44,7 +44,7 @@ def start_streamlit(
 ) -> WebServer:
     """Run a `streamlit run FILE` command, and wait until it listens.
 
-    The arguments and the result are those of `start_uvicorn`. Streamlit sends no usage
+    `env`, `name`, `quiet` and the result are those of `start_uvicorn`. Streamlit sends no usage
     statistics, and does not look up this machine's outside address.
     """
     given = Flags(split_command(command))

@@ -59,10 +59,10 @@ class Node(Handle):
         self.process.before_stop = None
         self.stop()
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return _STARTED in self.process.log()
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         return _ready(self.startup_seconds, self.name)
 
 
@@ -135,13 +135,13 @@ class LocalCluster(RayCluster):
         logs = (path.read_text(errors="replace")[-LOG_TAIL_BYTES:] for path in newest_first)
         return next((log for log in logs if "EngineCore failed to start" in log), "") + messages
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return _STARTED in self.process.log()
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         return _ready(self.startup_seconds, self.address)
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         itself = [this_process()]
         not_rays = listeners.exposed(itself)
         context = self._driver.connect(self.address, loopback=True)

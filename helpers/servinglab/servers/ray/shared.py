@@ -40,10 +40,10 @@ class SharedCluster(RayCluster):
             app, route = serve_config.build(application), application.route_prefix or "/"
             self.run(app, name=application.name, route_prefix=route, timeout=timeout)
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return True
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         try:
             # A deployment with a `runtime_env` of its own inherits `working_dir`, and nothing else.
             with _gathered([PACKAGE, *self._ship]) as folder:

@@ -157,7 +157,7 @@ class TritonServer(Server):
             time.sleep(0.03)
         return counts
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         if self.process.running and (crash := backend_crash(self.process.log())):
             raise ServerError(f"{crash}\n{self.process.log_path}", cause=crash)
         try:
@@ -166,12 +166,12 @@ class TritonServer(Server):
             return False
         return True
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         self._version = json.loads(self.fetch("/v2"))["version"]
         if NOT_HIDDEN in self.process.log():
             show(lambda: _unhidden_card(self.log(NOT_HIDDEN)))
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         if self.in_container:
             return _(
                 "Triton {version} is running in NVIDIA's container, with the native ONNX Runtime, "

@@ -10,9 +10,10 @@ from servinglab.servers.vllm.settings import variables
 
 
 def run_vllm_script(script: str, model: str, *, timeout: float = 900) -> str:
-    """Run `python SCRIPT MODEL` with the variables of a vLLM server, and return what it printed.
+    """Run the Python file `script` with the argument `model`, and return what it printed.
 
-    A failure, or running for more than `timeout` seconds, raises `ServerError`.
+    It gets the variables of a vLLM server. A failure, or running for more than `timeout` seconds,
+    raises `ServerError`.
     """
     env = variables(profile().name, offline=is_downloaded(model), eager=True, one_worker=True)
     env["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"

@@ -77,17 +77,17 @@ class VllmServer(Server):
         self.fetch("/health")
         return Endpoint(f"{self.url}/v1", self.model, api_key=self.api_key).connect()
 
-    def _is_ready(self) -> bool:
+    def has_started(self) -> bool:
         return self.answers("/health")
 
-    def _ready_text(self) -> str:
+    def ready_text(self) -> str:
         seconds = self.startup_seconds
         ready = _("Ready after {seconds:.0f} s at {url}", seconds=seconds, url=self.url)
         if self.paced:
             return f"{ready}\n" + _("This engine is paced: it runs no model, and its speed is set.")
         return ready
 
-    def _finish_start(self) -> None:
+    def finish_start(self) -> None:
         page = self.fetch("/v1/models")
         try:
             served = json.loads(page)["data"][0]
@@ -152,7 +152,7 @@ def start_paced_vllm(
     A step takes `step_ms`, and `token_ms` more for each token in it. The scheduler, the cache's
     blocks, the API and the metrics are vLLM's own. Every answer repeats one sentence up to its
     `max_tokens`. Load results, summaries, metrics and plots from this server are marked `paced`.
-    The other arguments and the result are those of `start_vllm`.
+    `env`, `name`, `quiet`, `timeout` and the result are those of `start_vllm`.
     """
     given = ServeCommand(split_command(command))
     for flag in filter(given.has, NOT_PACED):
@@ -185,7 +185,7 @@ def launch_vllm(
 
 def _attach(url: str) -> VllmServer:
     server = VllmServer(checked_url(url), _key(os.environ.get("CLASS_SERVER_KEY", "").strip()))
-    server._finish_start()
+    server.finish_start()
     show(
         lambda: card(
             _(
