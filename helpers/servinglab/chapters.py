@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import LANGUAGES, _
@@ -49,11 +49,6 @@ class Chapter:
         from servinglab.settings import ChapterSettings
 
         return ChapterSettings.read(self.source / "chapter.toml")
-
-    @property
-    def about(self) -> dict[str, Any]:
-        """Its chapter.toml, validated, as a dict of the keys that it has."""
-        return self.settings.model_dump(exclude_unset=True)
 
     @property
     def servers(self) -> list[str]:

@@ -78,6 +78,14 @@ class Rehearsal(Table):
     expect: dict[str, str] = {}
 
 
+class Marks(Table):
+    """The pytest marks of a chapter's lesson and lab. pyproject.toml describes each."""
+
+    smoke: bool = False
+    patient: bool = False
+    alone: bool = False
+
+
 class ChapterSettings(Table):
     """A chapter.toml. Every key is optional, and docs/writing-a-chapter.md describes each."""
 
@@ -92,7 +100,7 @@ class ChapterSettings(Table):
     servers: list[str] = []
     uses: list[str] = []
     rehearsal: dict[Literal["lesson", "solution"], Rehearsal] = {}
-    tests: dict[str, Any] = {}
+    tests: Marks = Marks()
 
     @property
     def texts(self) -> list[str]:

@@ -40,6 +40,9 @@ def generated(chapter, path):
         ('notes.cuts = "x"', "`notes`: `cuts` is not a key"),
         ('languages = ["en", "kr"]', "`languages #2`: 'kr' is not one of en, ko, id"),
         ('rehearsal.lesson.expects.a = "x"', "`rehearsal.lesson`: `expects` is not a key"),
+        ("tests = true", "`tests`: must be a table, with keys from smoke, patient, alone"),
+        ("tests.smok = true", "`tests`: `smok` is not a key. Choose from: smoke, patient, alone"),
+        ("tests.alone = 'no'", "`tests.alone`: must be a valid boolean"),
         ('builds_on = ["nope"]', "`builds_on`: There is no chapter 'nope'"),
         ("part = Ray", "Invalid value (at line 1, column 8)"),
     ],
@@ -58,7 +61,7 @@ def test_the_minutes_must_be_those_that_the_prose_gives(mine):
 
 def test_every_key_is_optional(mine):
     configure(mine, 'servers = ["vllm"]\n[tests]\nsmoke = true')
-    assert (mine.about, mine.servers) == ({"servers": ["vllm"], "tests": {"smoke": True}}, ["vllm"])
+    assert (mine.settings.tests.smoke, mine.servers) == (True, ["vllm"])
     assert "| | **More chapters** |" in generated(mine, "notebooks/en/index.ipynb")
 
 

@@ -14,6 +14,7 @@ from servinglab.book.gpu_suite import judge
 from servinglab.book.nbval_run import under_nbval
 from servinglab.chapters import all_chapters
 from servinglab.servers.vllm.pace import REHEARSAL_VARIABLE
+from servinglab.settings import Rehearsal
 
 STEP_MS = os.environ.get(REHEARSAL_VARIABLE, "3")
 CHAPTERS = [chapter for chapter in all_chapters() if "vllm" in chapter.servers]
@@ -21,13 +22,13 @@ NOTEBOOKS = [(chapter, kind) for chapter in CHAPTERS for kind in ("lesson", "sol
 
 
 def plan_of(chapter, kind):
-    return chapter.about.get("rehearsal", {}).get(kind, {})
+    return chapter.settings.rehearsal.get(kind, Rehearsal())
 
 
 def cases():
     """Each notebook that runs, and a skip that names each step that is left out."""
     for chapter, kind in NOTEBOOKS:
-        steps = plan_of(chapter, kind).get("left_out", {})
+        steps = plan_of(chapter, kind).left_out
         if isinstance(steps, str):
             steps = {"all": steps}
         else:
@@ -40,15 +41,15 @@ def cases():
 def prepared(chapter, kind):
     """The notebook as its chapter.toml says to rehearse it."""
     notebook, plan = load(chapter, kind, "en"), plan_of(chapter, kind)
-    assert {name for part in plan.values() for name in part} <= {c.id for c in notebook.cells}
+    assert {*plan.left_out, *plan.before, *plan.expect} <= {cell.id for cell in notebook.cells}
     cells = []
     for cell in notebook.cells:
-        if code := plan.get("before", {}).get(cell.id):
+        if code := plan.before.get(cell.id):
             folder = f"CHAPTER_FOLDER = {str(chapter.source)!r}"
             cells.append(new_code_cell(f"{folder}\n{code}", id=f"before-{cell.id}"))
-        if cell.id.removesuffix("-check") not in plan.get("left_out", {}):
+        if cell.id.removesuffix("-check") not in plan.left_out:
             cells.append(cell)
-        if condition := plan.get("expect", {}).get(cell.id):
+        if condition := plan.expect.get(cell.id):
             cells.append(new_code_cell(f"assert {condition}", id=f"expect-{cell.id}"))
     notebook.cells = cells
     return notebook

@@ -14,7 +14,6 @@ import pytest
 import modes
 import scheduling
 from servinglab.chapters import Chapter, all_chapters
-from servinglab.errors import BookError
 from servinglab.machine.hardware import GIB
 from servinglab.paths import write_whole
 from support import ROOT, all_gone, eventually, servinglab
@@ -204,10 +203,3 @@ def test_a_chapter_toml_sets_the_marks_of_its_tests(tmp_path):
     write_whole(tmp_path / "chapters/30_mine/chapter.toml", "[tests]\nalone = true\nsmoke = false")
     marks = modes.marks_of(Chapter(tmp_path, "30_mine"))
     assert [mark.name for mark in marks] == ["slow", "chapter", "alone"]
-
-
-@pytest.mark.parametrize("text", ["tests = true", "[tests]\nsmok = true", "[tests]\nalone = 'no'"])
-def test_a_slip_in_the_tests_table_is_named(tmp_path, text):
-    write_whole(tmp_path / "chapters/30_mine/chapter.toml", text)
-    with pytest.raises(BookError, match=r"30_mine/chapter\.toml: .*smoke, patient, alone"):
-        modes.marks_of(Chapter(tmp_path, "30_mine"))

@@ -11,7 +11,6 @@ from servinglab.errors import BookError
 from support import ROOT
 
 CHOICE = pytest.StashKey[selection.Selection]()
-CHAPTER_MARKS = ("smoke", "patient", "alone")
 
 
 def pytest_addoption(parser):
@@ -55,12 +54,7 @@ def chapter_cases():
 
 def marks_of(chapter):
     """The marks of its notebooks' tests, with those that `[tests]` in its chapter.toml sets."""
-    table, file = chapter.about.get("tests", {}), f"chapters/{chapter.slug}/chapter.toml"
-    if not isinstance(table, dict) or not all(
-        key in CHAPTER_MARKS and isinstance(value, bool) for key, value in table.items()
-    ):
-        raise BookError(f"{file}: `[tests]` may set {', '.join(CHAPTER_MARKS)} to true or false")
-    marks = [getattr(pytest.mark, key) for key, value in table.items() if value]
+    marks = [getattr(pytest.mark, name) for name, is_set in chapter.settings.tests if is_set]
     with suppress(OSError, ValueError, KeyError):  # Its lesson has not been built yet.
         saved = json.loads(chapter.notebook("lesson", "en").read_bytes())
         marks.append(pytest.mark.lasts(saved["metadata"]["servinglab"]["run"]["seconds"]))

@@ -144,11 +144,10 @@ def _files_of(server: str) -> list[str]:
 
 def _require_known_names(chapter: Chapter) -> None:
     """A misspelt name would silently keep the chapter out of CI."""
-    servers, uses = chapter.servers, chapter.about.get("uses", [])
     known, problems = server_names(), []
-    if not (isinstance(servers, list) and all(each in known for each in servers)):
+    if not all(each in known for each in chapter.servers):
         problems.append(f"`servers` must be a list of names from {', '.join(known)}")
-    if not (isinstance(uses, list) and all(any(PACKAGE.glob(str(each))) for each in uses)):
+    if not all(any(PACKAGE.glob(each)) for each in chapter.settings.uses):
         problems.append("`uses` must be a list of patterns that match files of the package")
     if problems:
         raise BookError(f"chapters/{chapter.slug}/chapter.toml: {'; '.join(problems)}")
@@ -156,7 +155,7 @@ def _require_known_names(chapter: Chapter) -> None:
 
 def _affected(chapter: Chapter, changed: Sequence[str] | None, listed: Sequence[str]) -> str:
     own = [f"chapters/{chapter.slug}/*", f"*/{chapter.slug}.ipynb"]
-    own += [_PACKAGE + pattern for pattern in chapter.about.get("uses", [])]
+    own += [_PACKAGE + pattern for pattern in chapter.settings.uses]
     servers = set(chapter.servers)
     return _touched(
         changed, lambda path: _matches(path, own) or bool(servers_of(path, listed) & servers)
