@@ -81,10 +81,9 @@ def client_is_answered(config: str, *, prompt_tokens: int = 1, output_tokens: in
         raise Unmet(lambda: _("The answer was cut off after {count:.0f} tokens.", count=written))
 
 
-def _healthy() -> tuple[VllmServer, Supervised]:
+def _healthy() -> VllmServer:
     flags = f"--served-model-name assistant --max-model-len {CLIENT_LIMIT} --api-key {KEY}"
-    server = start_vllm(["vllm", "serve", profile().model, *flags.split()], name=NAME, quiet=True)
-    return server, server.process
+    return start_vllm(["vllm", "serve", profile().model, *flags.split()], name=NAME, quiet=True)
 
 
 def _started(config: str, cache_bytes: int = 0) -> VllmServer:

@@ -24,7 +24,7 @@ from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.ray.cluster import OWNER
 from servinglab.servers.ray.command import StartCommand
 from servinglab.servers.ray.local import LocalCluster, start_local_cluster
-from servinglab.servers.supervisor import Supervised, split_command
+from servinglab.servers.supervisor import split_command
 
 from .pictures import memory_against_threshold
 
@@ -142,11 +142,8 @@ def _without_process_list(message: str) -> str:
 
 
 def _cluster() -> LocalCluster:
-    def start() -> tuple[LocalCluster, Supervised]:
-        cluster = start_local_cluster(StartCommand(HEAD, head=True), IMPATIENT_HEAD, quiet=True)
-        return cluster, cluster.process
-
-    return stage.shared(OWNER, start)
+    head = StartCommand(HEAD, head=True)
+    return stage.shared(OWNER, lambda: start_local_cluster(head, IMPATIENT_HEAD, quiet=True))
 
 
 def _imported(config: str) -> Any:

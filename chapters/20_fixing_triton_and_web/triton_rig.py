@@ -13,7 +13,6 @@ from servinglab.drills.case import Failed, Unmet
 from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.paths import write_whole
-from servinglab.servers.supervisor import Supervised
 from servinglab.servers.triton import TritonServer, start_triton
 
 NAME = "Triton drill"
@@ -89,12 +88,11 @@ def _rows_scored(server: TritonServer) -> int:
 
 
 def _server() -> TritonServer:
-    def start() -> tuple[TritonServer, Supervised]:
+    def start() -> TritonServer:
         repository = _model_folder().parent
         repository.mkdir(exist_ok=True)
         flags = ["--model-repository", str(repository), "--model-control-mode", "explicit"]
-        server = start_triton(["tritonserver", *flags], name=NAME, quiet=True)
-        return server, server.process
+        return start_triton(["tritonserver", *flags], name=NAME, quiet=True)
 
     return stage.shared(NAME, start)
 

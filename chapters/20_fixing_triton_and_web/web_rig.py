@@ -13,7 +13,6 @@ from servinglab.drills.case import Failed, Unmet
 from servinglab.errors import ServerError
 from servinglab.i18n import _
 from servinglab.paths import write_whole
-from servinglab.servers.supervisor import Supervised
 from servinglab.servers.web import WebServer, start_uvicorn
 
 from . import browser
@@ -59,7 +58,7 @@ def page_gets_its_score(config: str, *, logged_in: bool) -> None:
     """The page's request must get through the browser, and a stranger's page must not."""
     origin = _helper("pages", PAGES).url
     api = _serve("api", config, {"PAGE_ORIGIN": origin})
-    stage.keep("api", api.process)  # for the learner's own browser.
+    stage.keep("api", api)  # for the learner's own browser.
     url = f"{api.url}/score"
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": "Bearer drill"} if logged_in else {}
@@ -93,10 +92,9 @@ def _let_in(origin: str) -> Unmet:
 
 
 def _helper(name: str, source: str) -> WebServer:
-    def start() -> tuple[WebServer, Supervised]:
+    def start() -> WebServer:
         (stage.folder() / "pages").mkdir(exist_ok=True)
-        server = _serve(name, source, {})
-        return server, server.process
+        return _serve(name, source, {})
 
     return stage.shared(name, start)
 

@@ -8,17 +8,18 @@ import tempfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from servinglab.drills.case import Failed
 from servinglab.errors import ServerError
 from servinglab.paths import home, write_whole
+from servinglab.servers.handle import Handle
 from servinglab.servers.supervisor import Supervised
 
 SCRIPT_SECONDS = 180
-Shared = TypeVar("Shared")
+Shared = TypeVar("Shared", bound=Handle)
 
-_servers: dict[str, tuple[Any, Supervised]] = {}
+_servers: dict[str, Handle] = {}
 
 
 @cache
@@ -28,22 +29,21 @@ def folder() -> Path:
     return path
 
 
-def shared(name: str, start: Callable[[], tuple[Shared, Supervised]]) -> Shared:
+def shared(name: str, start: Callable[[], Shared]) -> Shared:
     """The server of this name, started on first use and again if it has been stopped."""
-    if name not in _servers or not _servers[name][1].running:
+    if name not in _servers or not _servers[name].process.running:
         _servers[name] = start()
-    server: Shared = _servers[name][0]
-    return server
+    return cast(Shared, _servers[name])
 
 
-def keep(name: str, process: Supervised) -> None:
+def keep(name: str, server: Handle) -> None:
     """Leave a server running until `clear`."""
-    _servers[name] = None, process
+    _servers[name] = server
 
 
 def clear() -> None:
     while _servers:
-        _servers.popitem()[1][1].stop()
+        _servers.popitem()[1].stop()
     shutil.rmtree(folder(), ignore_errors=True)
     folder.cache_clear()
 
