@@ -14,7 +14,6 @@ from servinglab.checks.outcome import Wrong, call, exercise, items
 from servinglab.checks.serve_lab import run
 from servinglab.checks.triton_lab import (
     SLEEPY,
-    closed_address,
     deadline_of,
     deploy_answer,
     deploy_sleepy,
@@ -26,6 +25,7 @@ from servinglab.checks.triton_lab import (
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.triton_target import infer_inputs
+from servinglab.servers.ports import Port
 from servinglab.servers.triton import TritonServer
 
 BURST, FEWEST_SERVED, MOST_SERVED = 20, 3, 6
@@ -100,8 +100,8 @@ def deadline(function: Callable[[Any, str, list[Any]], Any], server: TritonServe
         raise Wrong(_("A slow call was not given up. Which argument is the client's deadline?"))
     if not raises(model="missing"):
         raise Wrong(_("A call to an unknown model must still raise. Look at `error.status()`."))
-    with closed_address() as nobody:
-        if not raises(address=nobody):
+    with Port() as vacant:
+        if not raises(address=vacant.address):
             raise Wrong(
                 _("A server that is down is not a slow one. That error must be raised too.")
             )

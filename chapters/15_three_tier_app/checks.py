@@ -15,7 +15,6 @@ from servinglab.apps.three_tier.api import pictures
 from servinglab.checks.outcome import Wrong, call, exercise, is_rounded, items, number
 from servinglab.checks.serve_lab import Raised, awaited, run
 from servinglab.checks.triton_lab import (
-    closed_address,
     deadline_of,
     deploy_sleepy,
     folder_of,
@@ -26,6 +25,7 @@ from servinglab.checks.triton_lab import (
 from servinglab.i18n import _
 from servinglab.load.triton_target import infer_inputs
 from servinglab.pretrained import pretrained_repository
+from servinglab.servers.ports import Port
 from servinglab.servers.triton import TritonServer
 
 ORIENTATION = 0x0112  # EXIF's tag
@@ -116,8 +116,8 @@ def handler(function: Callable[..., Any], server: TritonServer) -> str:
     if all(outcomes(server.grpc_address, 0.5 * limit) == [Raised(504)] for _try in range(3)):
         raise Wrong(_("A call was given up before `DEADLINE_SECONDS` had passed."))
     try:
-        with closed_address() as nobody:
-            [down] = outcomes(nobody, 0)
+        with Port() as vacant:
+            [down] = outcomes(vacant.address, 0)
         [late] = outcomes(server.grpc_address, 1.8 * limit)
     finally:
         server.infer("sleepy", seconds(0))  # Waits until the abandoned call has ended.

@@ -38,7 +38,7 @@ class Site:
         self.proxy = start_fault_proxy(self.upstream.url)
         self.tritons = [_triton(index) for index in range(2)]
         self._nobody = Port()
-        self.closed_address = f"{LOOPBACK}:{self._nobody.number}"
+        self.closed_address = self._nobody.address
 
     def client(self, **options: Any) -> openai.OpenAI:
         url, key = f"{self.upstream.url}/v1", self.upstream.api_key

@@ -20,7 +20,7 @@ from servinglab.i18n import _
 from servinglab.machine.hardware import GIB, available_memory
 from servinglab.paths import write_whole
 from servinglab.servers.flags import Flags
-from servinglab.servers.ports import LOOPBACK, Port
+from servinglab.servers.ports import Port
 from servinglab.servers.ray.cluster import OWNER
 from servinglab.servers.ray.command import StartCommand
 from servinglab.servers.ray.local import LocalCluster, start_local_cluster
@@ -50,7 +50,7 @@ def worker_joins(config: str) -> None:
     """The `ray start` command must add a worker to the cluster."""
     cluster = _cluster()
     vacant = Port()  # Reserved, so that no other program answers at the old head's address.
-    known = {"HEAD": cluster.address, "OLD_HEAD": f"{LOOPBACK}:{vacant.number}"}
+    known = {"HEAD": cluster.address, "OLD_HEAD": vacant.address}
     try:
         words = Flags([Template(word).safe_substitute(known) for word in split_command(config)])
         address = words.value("--address") or ""

@@ -4,8 +4,6 @@ import shutil
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,6 @@ from servinglab.i18n import _
 from servinglab.models.config import check_config
 from servinglab.models.repository import write_config
 from servinglab.paths import PACKAGE, write_whole
-from servinglab.servers.ports import LOOPBACK, Port
 from servinglab.servers.triton import TritonServer, start_triton
 
 ONE_INSTANCE = "instance_group [ { count: 1 } ]\n"
@@ -83,16 +80,6 @@ def http_client(server: TritonServer) -> Any:
     import tritonclient.http
 
     return server.authorize(tritonclient.http.InferenceServerClient(server.http_address))
-
-
-@contextmanager
-def closed_address() -> Iterator[str]:
-    """An address at which nothing listens. It is claimed, so it is nobody else's either."""
-    nobody = Port()
-    try:
-        yield f"{LOOPBACK}:{nobody.number}"
-    finally:
-        nobody.release()
 
 
 def deadline_of(function: Any) -> float:

@@ -15,7 +15,7 @@ _last_numbers: dict[tuple[str, str], int] = {}  # by a server's name and the fla
 
 
 class Port:
-    """A claim on a port, from before its server listens until `release`.
+    """A claim on a port, from before its server listens until `release` or the end of a `with`.
 
     vLLM sets SO_REUSEPORT, so two servers given one port would both start and share its traffic.
     The claim is an abstract socket: every user sees it, and it goes when its process does.
@@ -48,6 +48,17 @@ class Port:
                 flag=flag,
             )
         )
+
+    def __enter__(self) -> "Port":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    @property
+    def address(self) -> str:
+        """Its `HOST:PORT`. Until a server is given the port, nothing answers there."""
+        return f"{LOOPBACK}:{self.number}"
 
     def release(self) -> None:
         self._claim.close()
