@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 import pandas as pd
 
 from servinglab.checks.observe import all_succeeded, counted
-from servinglab.checks.outcome import Wrong, call, compare, exercise, items, number
-from servinglab.errors import BadInputError
+from servinglab.checks.outcome import Wrong, call, compare, exercise, items, noted_at_start, number
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.workload import Request, synthetic_requests
@@ -91,14 +90,13 @@ def thread_pool(function: Callable[..., list[Any]], server: VllmServer) -> str:
 
 @exercise
 def find_limit(function: Callable[[VllmServer], int], server: VllmServer) -> str:
-    if server not in _limits:
-        raise BadInputError(_("This check needs the server from the lab's start cell."))
+    limit = noted_at_start(_limits, server)
     answer = number(counted(server, function, server)[0])
-    if answer > _limits[server]:
+    if answer > limit:
         raise Wrong(_("Too high. Requests that wait are not in the batch: count the running ones."))
-    if answer < _limits[server]:
+    if answer < limit:
         raise Wrong(_("Too low. Was anything waiting? Use more users, or longer answers."))
-    return _("The server runs with `--max-num-seqs {limit}`.", limit=_limits[server])
+    return _("The server runs with `--max-num-seqs {limit}`.", limit=limit)
 
 
 def _load_test(function: Callable[..., Any], sender: "_Sender", count: int) -> int:

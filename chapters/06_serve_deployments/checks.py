@@ -16,6 +16,7 @@ from servinglab.checks.serve_lab import (
     deployed,
     in_force,
     keywords,
+    require_overlap,
     run,
     url_of,
     wait_until_running,
@@ -100,8 +101,7 @@ def echo_all(function: Callable[..., Any], cluster: RayCluster) -> str:
         raise Wrong(_("Return a list of texts. `remote` gives a promise, so `await` it."))
     if answers != texts or not counts["peak"]:
         raise Wrong(_("Return the deployment's answers, in the order of the texts."))
-    if counts["peak"] == 1:
-        raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))
+    require_overlap(counts["peak"])
     return _("The replica held {count} calls at once.", count=counts["peak"])
 
 

@@ -11,7 +11,7 @@ from ray import serve
 from starlette.responses import StreamingResponse
 
 from servinglab.apps.vllm_chat import VllmChat
-from servinglab.checks.outcome import Wrong, call, exercise, number
+from servinglab.checks.outcome import Wrong, call, exercise, number, require_served
 from servinglab.checks.own_traffic import own_traffic
 from servinglab.checks.serve_lab import collected, deployed, keywords, run, url_of, with_options
 from servinglab.i18n import _
@@ -71,8 +71,7 @@ def streamed_tokens(function: Callable[..., int], cluster: RayCluster) -> str:
         with own_traffic() as sent:
             answer = number(call(function, [dict(message) for message in messages]))
         generated = _when_idle(cluster) - before
-        if not generated:
-            raise Wrong(_("The server received no request. The answer has to come from the model."))
+        require_served(generated)
         if answer != generated:
             raise Wrong(
                 _(

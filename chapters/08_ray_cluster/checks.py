@@ -10,19 +10,27 @@ import httpx
 import ray
 
 from servinglab.apps.sleepy_service import Sleepy
-from servinglab.checks.outcome import Wrong, as_hint, attempted, call, compare, exercise, number
+from servinglab.checks.outcome import (
+    Wrong,
+    attempted,
+    call,
+    compare,
+    exercise,
+    failed_start_as_hint,
+    number,
+)
 from servinglab.checks.serve_lab import (
     NAME,
     counts_of,
     deployed,
     in_force,
     keywords,
+    not_retried,
     repeated_in_vain,
     status_of,
     url_of,
     with_options,
 )
-from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.servers.ray.local import LocalCluster
 
@@ -75,10 +83,8 @@ def join_flags(flags: Any, cluster: LocalCluster) -> str:
         raise Wrong(_("Give the flags as one string."))
     for earlier in cluster.workers:
         earlier.kill()
-    try:
+    with failed_start_as_hint():
         node = cluster.add_node(f"ray start {flags}", quiet=True)
-    except (ServerError, BadInputError) as error:
-        raise as_hint(error) from error
     has = next(each["Resources"] for each in ray.nodes() if each["NodeName"] == node.name)
     if not 2e8 <= has["object_store_memory"] <= 200 * 2**20:
         raise Wrong(_("Its object store has {count:,.0f} bytes.", count=has["object_store_memory"]))
@@ -114,7 +120,7 @@ def post(function: Callable[[str, Any], Any], cluster: LocalCluster) -> str:
     if sent.get("failing", 0) > MOST_ATTEMPTS:
         raise Wrong(_("A request that always fails was sent more than six times."))
     if sent.get("failing", 0) == 1:
-        raise Wrong(_("A {status} came once, and you gave up.", status=500))
+        raise Wrong(not_retried(500))
     if lost := _lost_in_a_crash(status, cluster):
         raise Wrong(_("{count} calls died with the worker. Try again after a 5xx.", count=lost))
     return _("A worker died, and no caller noticed.")

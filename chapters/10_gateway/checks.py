@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 import httpx
-from fastapi import HTTPException
 
 from servinglab.checks import serve_lab
 from servinglab.checks.outcome import Wrong, call, exercise, items
@@ -22,10 +21,7 @@ ORIGIN = "https://shop.test"
 @exercise
 def forward(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -> str:
     async def outcome(client: httpx.AsyncClient) -> Any:
-        try:
-            return await awaited(function, client, question())
-        except HTTPException as error:
-            return Raised(error.status_code)
+        return await serve_lab.returned_or_raised(function, client, question())
 
     proxy.reset()
     answer = against_upstream(proxy, server, outcome)
@@ -98,8 +94,7 @@ def batch(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) -
         raise Wrong(
             _("The statuses are {right}, and you gave {answer}.", right=right, answer=statuses)
         )
-    if at_once == 1:
-        raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))
+    serve_lab.require_overlap(at_once)
     if at_once > MOST_AT_ONCE:
         raise Wrong(_("The upstream had {count} at once. Share one semaphore.", count=at_once))
     return _("The upstream had {count} at once, and one failure spoiled nothing.", count=at_once)

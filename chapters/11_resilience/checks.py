@@ -73,7 +73,7 @@ def post(function: Callable[..., Any], proxy: FaultProxy, server: VllmServer) ->
     for status in (503, 429, 500, 502, 504):
         last, calls = through(status=status)
         if last != 200:
-            raise Wrong(_("A {status} came once, and you gave up.", status=status))
+            raise Wrong(serve_lab.not_retried(status))
         if len(calls) > 2:
             raise Wrong(_("The request was sent again after it had succeeded."))
     for status in (400, 401, 403, 404, 422):

@@ -13,7 +13,7 @@ import onnx
 import torch
 
 from servinglab import examples
-from servinglab.checks.outcome import Wrong, attempted, call, exercise
+from servinglab.checks.outcome import Wrong, attempted, call, exercise, require_served
 from servinglab.checks.triton_lab import (
     ONE_INSTANCE,
     deploy,
@@ -109,8 +109,7 @@ def classify(function: Callable[[Any, Any], int], server: TritonServer) -> str:
                 answers.append(call(function, client, picture))
             except Wrong as mistake:
                 raise _explained(mistake) from mistake
-    if not executed:
-        raise Wrong(_("The server received no request. The answer has to come from the model."))
+    require_served(executed)
     if not all(isinstance(answer, Integral) for answer in answers):
         raise Wrong(_("Return the digit as a whole number: the position of the highest score."))
     if answers != right:

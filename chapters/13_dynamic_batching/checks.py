@@ -15,6 +15,7 @@ from servinglab.checks.triton_lab import (
     ONE_INSTANCE,
     deploy,
     deploy_answer,
+    describe_batches,
     folder_of,
     http_client,
     listed,
@@ -88,7 +89,7 @@ def mean_batch(function: Callable[[Any, Any], float], server: TritonServer) -> s
     }
     otherwise = _("Divide the growth of `inference_count` by the growth of `execution_count`.")
     compare(number(call(function, before, after)), right, mistakes, otherwise)
-    return _("The batch sizes were {sizes}.", sizes=listed(formed))
+    return describe_batches(formed)
 
 
 @exercise
@@ -135,7 +136,7 @@ def gather(settings: str, server: TritonServer) -> str:
             _("A lone request would wait {seconds:g} s. The limit is 1 s.", seconds=delay / 1e6)
         )
     formed = _formed(server, "wide", BURST, arrivals=[GAP_SECONDS * n for n in range(BURST)])
-    saw = _("The batch sizes were {sizes}.", sizes=listed(formed))
+    saw = describe_batches(formed)
     if formed == {BURST: 1}:
         return saw
     if parsed.max_batch_size < BURST:

@@ -17,7 +17,7 @@ from servinglab.checks.triton_lab import (
     deadline_of,
     deploy_answer,
     deploy_sleepy,
-    listed,
+    describe_batches,
     place_sleepy,
     seconds,
     start_empty,
@@ -128,7 +128,7 @@ def together(function: Callable[[Any, list[Any]], Any], server: TritonServer) ->
     right = [seconds(each)["seconds"] for each in asked]
     if len(answers) != len(right) or not all(map(np.array_equal, answers, right)):
         raise Wrong(_("Return a list with each call's `slept` array, in the order of `requests`."))
-    return _("The batch sizes were {sizes}.", sizes=listed(formed))
+    return describe_batches(formed)
 
 
 @exercise

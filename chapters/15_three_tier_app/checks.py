@@ -8,17 +8,16 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from fastapi import HTTPException
 from PIL import Image, ImageOps
 
 from servinglab.apps.three_tier.api import pictures
 from servinglab.checks.outcome import Wrong, call, exercise, is_rounded, items, number
-from servinglab.checks.serve_lab import Raised, awaited, run
+from servinglab.checks.serve_lab import Raised, returned_or_raised, run
 from servinglab.checks.triton_lab import (
     deadline_of,
     deploy_sleepy,
+    describe_batches,
     folder_of,
-    listed,
     seconds,
     start_empty,
 )
@@ -93,11 +92,8 @@ def handler(function: Callable[..., Any], server: TritonServer) -> str:
 
     def outcomes(address: str, *asked: float) -> Any:
         async def one(client: Any, delay: float) -> Any:
-            try:
-                inputs = infer_inputs(library, seconds(delay))
-                return await awaited(function, client, "sleepy", inputs)
-            except HTTPException as error:
-                return Raised(error.status_code)
+            inputs = infer_inputs(library, seconds(delay))
+            return await returned_or_raised(function, client, "sleepy", inputs)
 
         async def together() -> Any:
             async with library.InferenceServerClient(address) as client:
@@ -125,7 +121,7 @@ def handler(function: Callable[..., Any], server: TritonServer) -> str:
         raise Wrong(_("With Triton down, raise a 503. A returned error would be sent as a 200."))
     if late != Raised(504):
         raise Wrong(_("A slow call must end in a 504. Set a deadline, and read `error.status()`."))
-    return _("The batch sizes were {sizes}.", sizes=listed(formed))
+    return describe_batches(formed)
 
 
 @exercise

@@ -14,15 +14,14 @@ import pandas as pd
 from servinglab.checks.observe import all_succeeded
 from servinglab.checks.outcome import (
     Wrong,
-    as_hint,
     attempted,
     call,
     compare,
     exercise,
+    failed_start_as_hint,
     items,
     number,
 )
-from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.load.generator import run_load
 from servinglab.load.workload import Request, chat_requests
@@ -116,14 +115,11 @@ def variables(given: Mapping[str, object]) -> str:
     asked = str(given.get("OLLAMA_NUM_PARALLEL", ""))
     if asked.isdecimal() and int(asked) > MOST_SLOTS_TRIED:
         raise Wrong(_("That makes the cache larger, and the budget is fixed."))
-    try:
-        with start_ollama(given, name="Ollama, tuned", quiet=True) as server:
-            server.load(NAME)
-            settings = re.findall(r"Parallel:(\d+) .*?KvSize:(\d+)", server.log("load request"))
-            slots, cache = map(int, settings[-1])
-            all_succeeded(run_load(server.endpoint(NAME), chat_requests(1), concurrency=1))
-    except (ServerError, BadInputError) as error:
-        raise as_hint(error) from error
+    with failed_start_as_hint(), start_ollama(given, name="Ollama, tuned", quiet=True) as server:
+        server.load(NAME)
+        settings = re.findall(r"Parallel:(\d+) .*?KvSize:(\d+)", server.log("load request"))
+        slots, cache = map(int, settings[-1])
+        all_succeeded(run_load(server.endpoint(NAME), chat_requests(1), concurrency=1))
     if slots < USERS:
         raise Wrong(_("Slots: {count}. Which variable sets their number?", count=slots))
     if cache > CACHE_TOKENS:

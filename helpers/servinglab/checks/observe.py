@@ -6,9 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from servinglab.checks.outcome import Wrong, as_hint, attempted, call
+from servinglab.checks.outcome import Wrong, attempted, call, failed_start_as_hint, require_served
 from servinglab.checks.own_traffic import Exchange, own_traffic
-from servinglab.errors import BadInputError, ServerError
 from servinglab.i18n import _
 from servinglab.servers.supervisor import split_command
 from servinglab.servers.vllm import VllmServer, start_vllm
@@ -39,8 +38,7 @@ def counted(server: VllmServer, function: Callable[..., Any], *arguments: Any) -
             int(after[f"vllm:{name}_total"] - before[f"vllm:{name}_total"]) for name in names
         )
     usage = Usage(requests, prompt, output, sent)
-    if not usage.prompt_tokens:
-        raise Wrong(_("The server received no request. The answer has to come from the model."))
+    require_served(usage.prompt_tokens)
     return answer, usage
 
 
@@ -55,11 +53,9 @@ def started_with(model: str, given: Sequence[str], flags: Any) -> VllmServer:
     """A server with the exercise's flags and then the learner's. It replaces the lab's own."""
     if not isinstance(attempted(flags), str):
         raise Wrong(_('Give the flags as one string, such as `"--max-num-seqs 4"`.'))
-    try:
+    with failed_start_as_hint():
         theirs = split_command(flags) if flags.strip() else []
         return start_vllm(["vllm", "serve", model, *given, *theirs])
-    except (ServerError, BadInputError) as error:
-        raise as_hint(error) from error
 
 
 def all_succeeded(results: pd.DataFrame) -> pd.DataFrame:

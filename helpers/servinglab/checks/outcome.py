@@ -1,13 +1,14 @@
 """The three outcomes of a check: passed, wrong with a hint, or not attempted."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import wraps
 from itertools import islice
 from numbers import Real
-from typing import Any, Literal, ParamSpec
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from servinglab.chapters import name_in
 from servinglab.checks import earned
@@ -17,6 +18,8 @@ from servinglab.i18n import _
 from servinglab.servers.handle import Server
 
 Arguments = ParamSpec("Arguments")
+Started = TypeVar("Started", bound=Server)
+Note = TypeVar("Note")
 Status = Literal["passed", "wrong", "not_attempted"]
 MOST_ITEMS = 100_000
 
@@ -128,6 +131,24 @@ def compare(answer: float, right: float, mistakes: dict[float, str], otherwise: 
         raise Wrong(next(hints, otherwise))
 
 
-def as_hint(error: ServerError | BadInputError) -> Wrong:
-    cause = error.cause if isinstance(error, ServerError) else error
-    return Wrong(_("The server did not start with your flags.\n{cause}", cause=cause))
+@contextmanager
+def failed_start_as_hint() -> Iterator[None]:
+    """Wraps the start of a server with the learner's flags. Its error becomes a hint."""
+    try:
+        yield
+    except (ServerError, BadInputError) as error:
+        cause = error.cause if isinstance(error, ServerError) else error
+        raise Wrong(_("The server did not start with your flags.\n{cause}", cause=cause)) from error
+
+
+def noted_at_start(notes: Mapping[Started, Note], server: Started) -> Note:
+    """What a lab's start function noted about its server. Any other server is refused."""
+    if server not in notes:
+        raise BadInputError(_("This check needs the server from the lab's start cell."))
+    return notes[server]
+
+
+def require_served(work: object) -> None:
+    """`work` is what the server counted while the learner's answer ran, which must be something."""
+    if not work:
+        raise Wrong(_("The server received no request. The answer has to come from the model."))

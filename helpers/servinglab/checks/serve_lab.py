@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
+from fastapi import HTTPException
 from pydantic import BaseModel
 
 from servinglab.checks.outcome import NotAttempted, Wrong, attempted, call
@@ -57,6 +58,15 @@ def status_of(reply: Any) -> int:
 
 def repeated_in_vain(status: int, count: int) -> str:
     return _("A {status} was sent {count} times. It cannot succeed.", status=status, count=count)
+
+
+def not_retried(status: int) -> str:
+    return _("A {status} came once, and you gave up.", status=status)
+
+
+def require_overlap(most_at_once: int) -> None:
+    if most_at_once == 1:
+        raise Wrong(_("The calls ran one by one. Send them all before you wait for any."))
 
 
 def with_options(deployment: Any, options: dict[str, Any]) -> Any:
@@ -128,6 +138,14 @@ async def awaited(function: Callable[..., Any], *arguments: Any) -> Any:
     if not inspect.isawaitable(work):
         raise Wrong(_("Keep the function an `async def`."))
     return attempted(await work)
+
+
+async def returned_or_raised(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The result of the learner's route, or the status of its `HTTPException` as a `Raised`."""
+    try:
+        return await awaited(function, *arguments)
+    except HTTPException as error:
+        return Raised(error.status_code)
 
 
 async def collected(function: Callable[..., Any], into: list[Any], *arguments: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from servinglab.checks.outcome import Wrong, attempted, number
-from servinglab.errors import BadInputError, ServinglabError
+from servinglab.checks.outcome import Wrong, attempted, noted_at_start, number
+from servinglab.errors import ServinglabError
 from servinglab.i18n import _
 from servinglab.models.config import check_config
 from servinglab.models.repository import write_config
@@ -37,9 +37,7 @@ def start_empty(*, name: str = "Triton", quiet: bool = False) -> TritonServer:
 
 
 def folder_of(server: TritonServer, model: str) -> Path:
-    if server not in _repositories:
-        raise BadInputError(_("This check needs the server from the lab's start cell."))
-    return _repositories[server] / model
+    return noted_at_start(_repositories, server) / model
 
 
 def deploy(server: TritonServer, model: str, config: str) -> None:
@@ -90,3 +88,7 @@ def deadline_of(function: Any) -> float:
 def listed(formed: Counter[int]) -> list[int]:
     """The size of each execution, the largest first."""
     return sorted(formed.elements(), reverse=True)
+
+
+def describe_batches(formed: Counter[int]) -> str:
+    return _("The batch sizes were {sizes}.", sizes=listed(formed))
