@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from servinglab.display import Progress
-from servinglab.errors import BadInputError, SetupError
+from servinglab.errors import BadInputError
 from servinglab.i18n import _
+from servinglab.machine.models import downloading
 
 __all__ = ["digit_classifier", "digits", "image_model", "mlp", "text_model"]
 
@@ -104,18 +105,12 @@ class _Logits(nn.Module):  # type: ignore[misc]
 def _fetch(model: str, *files: str) -> Path:
     """The folder that holds these files. The network is asked only for what is missing."""
     import huggingface_hub as hub
-    from huggingface_hub.utils import disable_progress_bars
 
-    disable_progress_bars()
     with Progress() as progress:
         for name in files:
             path = hub.try_to_load_from_cache(model, name)
             if not isinstance(path, str):
                 progress.update(f"{_('Downloading the model')}: {model}")
-                try:
+                with downloading(model):
                     path = hub.hf_hub_download(model, name)
-                except Exception as error:  # Its HTTP library's errors share no narrower base.
-                    raise SetupError(
-                        _("Cannot download {model}: {reason}", model=model, reason=error)
-                    ) from error
     return Path(str(path)).parent

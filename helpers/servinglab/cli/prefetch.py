@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from servinglab.environment.install import ensure_environment, ensure_tool, ensure_triton
 from servinglab.environment.ollama import OllamaPlan
 from servinglab.environment.quantize import QuantizePlan
-from servinglab.errors import SetupError
 from servinglab.i18n import _
 from servinglab.machine.docker import triton_image, triton_in_container
-from servinglab.machine.models import MODEL_FILES
+from servinglab.machine.models import MODEL_FILES, downloading
 from servinglab.machine.profiles import PROFILES, profile
 
 NEEDS_ENVIRONMENT = True
@@ -77,13 +76,7 @@ def _fetch_for_drills() -> None:
 
 def _download(model: str, files: Sequence[str] = MODEL_FILES) -> None:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
 
     print(f"{_('Downloading the model')}: {model}", file=sys.stderr)
-    disable_progress_bars()
-    try:
+    with downloading(model):
         snapshot_download(model, allow_patterns=list(files), ignore_patterns="onnx/*")
-    except Exception as error:  # Its HTTP library's errors share no narrower base.
-        raise SetupError(
-            _("Cannot download {model}: {reason}", model=model, reason=error)
-        ) from error

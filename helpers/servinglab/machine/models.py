@@ -2,8 +2,12 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from servinglab.errors import SetupError
+from servinglab.i18n import _
 from servinglab.paths import model_cache
 
 MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
@@ -11,6 +15,20 @@ MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 def hub_url() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+@contextmanager
+def downloading(model: str) -> Iterator[None]:
+    """Wraps a call of Hugging Face's library. It draws no bars, and fails with a `SetupError`."""
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        yield
+    except Exception as error:  # Its HTTP library's errors share no narrower base.
+        raise SetupError(
+            _("Cannot download {model}: {reason}", model=model, reason=error)
+        ) from error
 
 
 def cached_folder(model: str) -> Path:
