@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from servinglab.display import Output, show
+from servinglab.display import Output, markdown, show, table
 from servinglab.i18n import Later, _
 
 
@@ -62,13 +62,12 @@ class Scorecard:
     def _table(self) -> Output:
         held = len(self.measured) - len(self.missed)
         total = _("Rules that held: {held} of {total}", held=held, total=len(self.measured))
-        lines = [f"**{total}**", ""]
-        lines += [f"| | {_('Phase')} | {_('Rule')} | {_('Measured')} | {_('Target')} |"]
-        lines += ["|:-|:-|:-|-:|-:|"]
+        columns = [("", ":-"), (_("Phase"), ":-"), (_("Rule"), ":-")]
+        columns += [(_("Measured"), "-:"), (_("Target"), "-:")]
+        rows = []
         for name, value in self.measured.items():
             rule = RULES[name]
             cells = ["✓" if rule.holds(value) else "**✗**", f"`{rule.phase}`", rule.counts()]
             cells += [f"{value:.3g}", f"{'≥' if rule.at_least else '≤'} {rule.target:g}"]
-            lines.append(f"| {' | '.join(cells)} |")
-        text = "\n".join(lines)
-        return Output({"text/markdown": text, "text/plain": text})
+            rows.append(cells)
+        return markdown(f"**{total}**\n\n{table(columns, rows)}")

@@ -7,7 +7,7 @@ import re
 import sys
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +65,22 @@ def card(text: str, *, tone: str = "info", code: str = "") -> Output:
     )
     plain = f"{text}\n{code}".strip()
     return Output({"text/html": f'<div style="{style}">{body}</div>', "text/plain": plain})
+
+
+def markdown(text: str) -> Output:
+    """A display of Markdown. A terminal shows its source."""
+    return Output({"text/markdown": text, "text/plain": text})
+
+
+def table(columns: Sequence[tuple[str, str]], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table. Each column is a heading and an alignment, which is `:-` or `-:`."""
+
+    def line(cells: Iterable[object]) -> str:
+        texts = (str(cell).replace("|", "\\|") for cell in cells)
+        return "|" + "".join(f" {text} |" if text else " |" for text in texts)
+
+    headings, alignments = zip(*columns, strict=True)
+    return "\n".join([line(headings), f"|{'|'.join(alignments)}|", *map(line, rows)])
 
 
 def show_source(*definitions: Any) -> None:

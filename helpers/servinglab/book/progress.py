@@ -8,7 +8,7 @@ from pathlib import Path
 from servinglab.book.saved import Saved, read_saved
 from servinglab.chapters import Chapter, Kind, all_chapters
 from servinglab.checks import earned
-from servinglab.display import Output, show
+from servinglab.display import Output, markdown, show, table
 from servinglab.errors import BadInputError
 from servinglab.i18n import LANGUAGES, _
 
@@ -38,13 +38,12 @@ def progress(workspace: Path) -> Output:
         passed, total = passed + marks.count("✓"), total + len(marks)
         share = max(map(_share_run, _copies(workspace, chapter, "lesson")), default=0)
         if share or set(marks) - {"○"}:
-            rows.append(f"| {chapter.number:02} | {share:.0%} | {' '.join(marks)} |")
+            rows.append([f"{chapter.number:02}", f"{share:.0%}", " ".join(marks)])
     paragraphs = [
         "**" + _("Exercises passed: {passed} of {total}", passed=passed, total=total) + "**"
     ]
     if rows:
-        head = [f"| | {_('Lesson')} | {_('Exercises')} |", "|:-|-:|:-|"]
-        paragraphs.append("\n".join([*head, *rows]))
+        paragraphs.append(table([("", ":-"), (_("Lesson"), "-:"), (_("Exercises"), ":-")], rows))
     offers = sorted(workspace.glob("*/*/[0-9][0-9]_*.new*.ipynb"))
     if numbers := ", ".join(sorted({path.name[:2] for path in offers})):
         note = _(
@@ -52,8 +51,7 @@ def progress(workspace: Path) -> Output:
             chapters=numbers,
         )
         paragraphs.append(note)
-    text = "\n\n".join(paragraphs)
-    return Output({"text/markdown": text, "text/plain": text})
+    return markdown("\n\n".join(paragraphs))
 
 
 def exercises_of(chapter: Chapter) -> dict[str, str]:

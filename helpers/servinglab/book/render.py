@@ -1,7 +1,7 @@
 """Assembling one notebook from cells, a translation and outputs."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,17 +73,6 @@ def contents_path(language: str) -> Path:
 
 def link(text: str, target: Path, origin: Path) -> str:
     return f"[{text}]({os.path.relpath(target, origin.parent)})"
-
-
-def table(columns: Sequence[tuple[str, str]], rows: Iterable[Sequence[object]]) -> str:
-    """A Markdown table. Each column is a heading and an alignment, which is `:-` or `-:`."""
-
-    def line(cells: Iterable[object]) -> str:
-        texts = (str(cell).replace("|", "\\|") for cell in cells)
-        return "|" + "".join(f" {text} |" if text else " |" for text in texts)
-
-    headings, alignments = zip(*columns, strict=True)
-    return "\n".join([line(headings), f"|{'|'.join(alignments)}|", *map(line, rows)])
 
 
 def _provenance(run: Mapping[str, Any]) -> str:

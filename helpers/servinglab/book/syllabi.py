@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
-from servinglab.book.render import link, table
+from servinglab.book.render import link
 from servinglab.book.workshops import Slot, Workshop
 from servinglab.chapters import Chapter, Kind
+from servinglab.display import table
 from servinglab.i18n import _, speaking, translated
 
 Titles = Mapping[Chapter, str]

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from servinglab.book.render import link, table, title_of
+from servinglab.book.render import link, title_of
 from servinglab.chapters import Chapter
+from servinglab.display import table
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES, _, speaking, translated
 
