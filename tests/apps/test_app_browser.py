@@ -11,7 +11,7 @@ from browser import CHROMIUM, chromium, jupyterlab, panel_of, photograph, run_ce
 from servinglab import pretrained_repository, start_streamlit, start_triton, start_uvicorn
 from servinglab.apps.three_tier.api import Accounts, Database, history
 from servinglab.book.execute import load
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.i18n import LANGUAGES
 from servinglab.servers.app import COMMAND
 from servinglab.servers.web import PAGE_FOLDER
@@ -314,7 +314,7 @@ def test_a_dead_tier_is_a_sentence_and_not_a_traceback(tiers, page):
 
 def test_the_lesson_shows_the_page_through_jupyterlabs_port_alone(page, tmp_path):
     """That one port is all that a learner on a remote machine has."""
-    [chapter] = select(["15"])
+    chapter = named("15")
     path = chapter.relative("lesson", "id")
     with jupyterlab(tmp_path / "작업 폴더", "id") as address:
         file = tmp_path / "작업 폴더" / path

@@ -18,7 +18,7 @@ from handing_in import NAME, PAGED, RIGHT, WRONG, gathered, hand_in, rows_of, zi
 from servinglab.book.execute import load
 from servinglab.book.saved import SavedCell, read_saved
 from servinglab.book.workspace import fill
-from servinglab.chapters import all_chapters, name_in, select
+from servinglab.chapters import all_chapters, name_in, named
 from servinglab.classroom import grading
 from servinglab.classroom.answers import Answers
 from servinglab.classroom.grading import best_marks, grade
@@ -283,7 +283,7 @@ def with_first_solved(chapter, path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", ["20", "22"])
 def test_a_lab_is_graded_on_its_real_servers_and_leaves_no_file(tmp_path, monkeypatch, number):
-    submission = with_first_solved(select([number])[0], tmp_path / "mine.ipynb")
+    submission = with_first_solved(named(number), tmp_path / "mine.ipynb")
     with tempfile.TemporaryDirectory() as scratch:  # short enough for the servers' sockets
         monkeypatch.setenv("TMPDIR", scratch)
         monkeypatch.setattr(tempfile, "tempdir", scratch)

@@ -18,7 +18,7 @@ from browser import (
 )
 from servinglab.book.execute import load
 from servinglab.book.render import assemble
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.checks import paged_attention
 from servinglab.i18n import LANGUAGES, _, speaking
 from support import eventually
@@ -47,7 +47,7 @@ def page():
 
 
 def test_a_learner_moves_a_slider_and_gets_a_hint(language, address, page):
-    [chapter] = select(["02"])
+    chapter = named("02")
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(address)

@@ -18,7 +18,7 @@ from network import run_isolated
 from servinglab.apps import vllm_chat
 from servinglab.apps.gateway import Settings
 from servinglab.book.source import read_cells
-from servinglab.chapters import Chapter, select
+from servinglab.chapters import Chapter, named, select
 from servinglab.environment.install import ensure_triton
 from servinglab.errors import BookError
 from servinglab.export import project, vllm_hardware
@@ -34,7 +34,7 @@ SHRINKING_FLAGS = (
 
 
 def lesson(number):
-    return {cell.id: cell.text for cell in read_cells(select([number])[0].source / "lesson.py")}
+    return {cell.id: cell.text for cell in read_cells(named(number).source / "lesson.py")}
 
 
 def application(folder):

@@ -18,7 +18,7 @@ from network import run_isolated
 from servinglab import ServerError, diagnose_log, profile, start_vllm
 from servinglab.bench.generation import common_flags
 from servinglab.book.execute import execute, load
-from servinglab.chapters import select
+from servinglab.chapters import named, select
 from servinglab.cli import share
 from servinglab.drills.cases import all_cases
 from servinglab.environment.install import ensure_triton
@@ -33,7 +33,7 @@ IN_THE_WORKER = "in init_device"  # vLLM's first CUDA call is there.
 
 
 def run_lesson(number, *, until, then=""):
-    notebook = load(select([number])[0], "lesson", "en")
+    notebook = load(named(number), "lesson", "en")
     del notebook.cells[[cell.id for cell in notebook.cells].index(until) + 1 :]
     notebook.cells.append(new_code_cell(then, id="then"))
     return execute(notebook)

@@ -13,7 +13,7 @@ import pytest
 
 from servinglab import BadInputError, ServerError, needs_container, start_triton, write_config
 from servinglab.book.execute import load, skipped_cells
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.environment.install import ensure_triton
 from servinglab.machine import docker
 from servinglab.paths import PACKAGE
@@ -233,6 +233,6 @@ def test_container_cells_are_counted_as_skipped_unless_they_run(
     monkeypatch.setenv("SERVINGLAB_PROFILE", profile)
     monkeypatch.setenv("SERVINGLAB_TRITON", chosen)
     monkeypatch.setattr(docker, "_docker_has_gpus", lambda: has_docker)
-    skipped = skipped_cells(load(select(["14"])[0], "lesson", "en"))
+    skipped = skipped_cells(load(named("14"), "lesson", "en"))
     assert needs_container() == runs
     assert [cell.id for cell in skipped] == ([] if runs else ["tensorrt"])

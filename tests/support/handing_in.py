@@ -7,12 +7,12 @@ import zipfile
 import nbformat
 
 from servinglab.book.execute import load
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.classroom.files import files_in
 from servinglab.classroom.submissions import gather
 from servinglab.paths import write_whole
 
-[PAGED] = select(["02"])
+PAGED = named("02")
 NAME = f"{PAGED.slug}.ipynb"
 RIGHT = "def blocks_needed(tokens, block_size):\n    return -(-tokens // block_size)"
 WRONG = "def blocks_needed(tokens, block_size):\n    return tokens // block_size"

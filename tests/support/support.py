@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.servers.ports import Port
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -71,4 +71,4 @@ def servinglab(*arguments, **variables):
 
 def part(chapter_name, module):
     """A module of a chapter's folder, such as its `pictures`."""
-    return select([chapter_name])[0].load(module)
+    return named(chapter_name).load(module)

@@ -23,7 +23,7 @@ from servinglab.machine.docker import triton_in_container
 from servinglab.machine.hardware import GIB
 from servinglab.machine.profiles import profile
 from servinglab.sampling import Recording
-from servinglab.servers.processes import descendants, identify, memory_bytes
+from servinglab.servers.processes import descendants, memory_bytes, this_process
 
 CELL_TIMEOUT_SECONDS = 1800
 
@@ -156,5 +156,4 @@ def _code_cells(notebook: Any) -> list[Any]:
 
 
 def _memory_of_children() -> dict[str, float]:
-    itself = identify(os.getpid())
-    return {"bytes": memory_bytes(descendants([itself] if itself else []))}
+    return {"bytes": memory_bytes(descendants([this_process()]))}

@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 
-from servinglab.chapters import select
+from servinglab.chapters import all_chapters, select
 from servinglab.paths import workbook
 
 NEEDS_ENVIRONMENT = True
@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
     root = workbook()
     if not arguments.check:
         forced = [] if arguments.rerun is None else select(arguments.rerun)
-        for edition in [build.Edition(chapter) for chapter in select([])]:
+        for edition in [build.Edition(chapter) for chapter in all_chapters()]:
             if edition.chapter in forced or edition.needs_run():
                 print(f"Running {edition.chapter.slug}", flush=True)
                 edition.run()

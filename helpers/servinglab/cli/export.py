@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from servinglab.book.workspace import require_folder
-from servinglab.chapters import select
+from servinglab.chapters import named
 from servinglab.errors import BadInputError
 from servinglab.export import project
 from servinglab.i18n import _
@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def validate(arguments: argparse.Namespace) -> None:
-    [chapter] = select([arguments.chapter])
-    if chapter not in project.exportable():
+    if named(arguments.chapter) not in project.exportable():
         names = ", ".join(each.slug for each in project.exportable())
         raise BadInputError(_("These chapters can be exported: {names}", names=names))
     project.require_empty(arguments.folder)
@@ -28,7 +27,6 @@ def validate(arguments: argparse.Namespace) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    [chapter] = select([arguments.chapter])
-    project.write(chapter, arguments.folder)
+    project.write(named(arguments.chapter), arguments.folder)
     print(_("The project is ready. Begin with {file}", file=arguments.folder / "README.md"))
     return 0
