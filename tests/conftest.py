@@ -55,6 +55,28 @@ def private_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def install_program(tmp_path, monkeypatch):
+    """Writes a script into `tmp_path`, and puts that folder first on the PATH."""
+
+    def install(name, script):
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(stat.S_IRWXU)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    return install
+
+
+@pytest.fixture
+def panel(monkeypatch):
+    """The controls and the picture of the widget that a test shows."""
+    import ipywidgets
+
+    shown, box = [], ipywidgets.VBox
+    monkeypatch.setattr(ipywidgets, "VBox", lambda children: box(shown.extend(children) or shown))
+    return shown
+
+
+@pytest.fixture
 def nvidia_smi(tmp_path, monkeypatch):
     """Installs an `nvidia-smi` that prints the given text, or reports the given cards."""
 

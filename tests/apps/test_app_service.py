@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import httpx
 import numpy as np
-import psutil
 import pytest
 
 from app_support import COFFEE, Tiers, refusal, saved
@@ -16,7 +15,7 @@ from servinglab.apps.three_tier.api import Accounts, Database
 from servinglab.apps.three_tier.api.catalogue import Model
 from servinglab.servers.app import COMMAND
 from servinglab.servers.web import start_uvicorn
-from support import eventually
+from support import eventually, processes_of
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +25,7 @@ def tiers(tmp_path_factory):
 
 @contextmanager
 def frozen(server):
-    processes = [psutil.Process(each.pid) for each in server.process.processes()]
-    [triton] = [process for process in processes if process.name() == "tritonserver"]
+    [triton] = [process for process in processes_of(server) if process.name() == "tritonserver"]
     triton.suspend()
     try:
         yield

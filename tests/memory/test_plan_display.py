@@ -1,6 +1,5 @@
 """A plan in a notebook, and the planner's widget."""
 
-import ipywidgets
 import pandas as pd
 import pytest
 
@@ -9,14 +8,6 @@ from servinglab.memory.plan import plan_memory
 from servinglab.memory.shapes import SHAPES
 
 CONFIG = SHAPES["Llama 3.1 8B"]
-
-
-@pytest.fixture
-def panel(monkeypatch):
-    shown = []
-    box = ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda children: box(shown.extend(children) or shown))
-    return shown
 
 
 def test_a_plan_is_translated_when_shown_and_a_config_stays_text(monkeypatch):

@@ -2,7 +2,6 @@ import io
 import itertools
 import warnings
 
-import ipywidgets
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,15 +77,12 @@ def test_a_notebooks_folder_sets_its_language(tmp_path, monkeypatch):
         assert language() == "id"
 
 
-def test_the_batching_widget_redraws_for_each_slider(monkeypatch):
+def test_the_batching_widget_redraws_for_each_slider(panel):
     grid = itertools.product([4, 16], [0, 5, 40], [1, 2], [1, 16])
     sweep = pd.DataFrame(grid, columns=["max_batch_size", "delay_ms", "instances", "users"])
     sweep = sweep.assign(requests_per_s=100 * sweep.users, p95_ms=5 + sweep.delay_ms)
-    shown = []
-    box = ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda children: box(shown.extend(children) or shown))
     widgets.batching_sweep(sweep, sweep.head(2), budget_ms=20)
-    size, delay, instances, image = shown
+    size, delay, instances, image = panel
     assert "up to 16, a delay of 5 ms, and an instance count of 1" in image.value
     size.value, delay.value, instances.value = 4, 40, 2
     assert "up to 4, a delay of 40 ms, and an instance count of 2" in image.value

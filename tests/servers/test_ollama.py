@@ -1,12 +1,11 @@
 """The real Ollama, under the supervisor."""
 
-import psutil
 import pytest
 
 from servinglab import BadInputError, chat_requests, profile, run_load, start_ollama
 from servinglab.environment import spec
 from servinglab.machine.hardware import thread_limit
-from support import all_gone
+from support import all_gone, processes_of
 
 
 @pytest.mark.parametrize("name", ["OLLAMA_HOST", "OLLAMA_NO_CLOUD", "OLLAMA_MODELS"])
@@ -41,7 +40,7 @@ def test_it_serves_on_loopback_with_its_own_defaults_and_ends_with_its_runner(mo
         assert "Parallel:1 " in server.log("load request")
         assert "NumThreads:1 " in server.log("load request")
         assert "cloud disabled: true" in server.log()
-        family = [psutil.Process(each.pid) for each in server.process.processes()]
+        family = processes_of(server)
         sockets = [socket for process in family for socket in process.net_connections()]
         assert sum(socket.status == "LISTEN" for socket in sockets) == 2
         assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}

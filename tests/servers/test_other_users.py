@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import socket
 import stat
 import subprocess
@@ -28,22 +27,16 @@ from servinglab import (
     start_prometheus,
     start_redis,
     start_triton,
-    write_config,
 )
-from servinglab.paths import PACKAGE
 from servinglab.servers import jupyter
 from servinglab.servers.ports import listens
 from servinglab.servers.supervisor import Supervised
 from servinglab.servers.triton import access, triton_private
 from servinglab.servers.vllm.container import docker_command
 from servinglab.servers.vllm.settings import ServeCommand
-from support import eventually, free_port
+from support import add_sleepy_model, eventually, free_port
 
 NOBODY = 65534
-SLEEPY = """backend: "python"
-input { name: "seconds" data_type: TYPE_FP32 dims: 1 }
-output { name: "slept" data_type: TYPE_FP32 dims: 1 }
-"""
 CONTROL_CALLS = {
     "load_model": ["sleepy"],
     "unload_model": ["sleepy"],
@@ -74,12 +67,8 @@ def is_private(path):
 
 @pytest.fixture(scope="module")
 def triton(tmp_path_factory):
-    repository = tmp_path_factory.mktemp("models")
-    write_config(repository / "sleepy", SLEEPY)
-    (repository / "sleepy/1").mkdir()
-    shutil.copy(PACKAGE / "apps/sleepy_model.py", repository / "sleepy/1/model.py")
-    flags = "--model-control-mode explicit --load-model sleepy"
-    return start_triton(f"tritonserver --model-repository {repository} {flags}")
+    command = add_sleepy_model(tmp_path_factory.mktemp("models"))
+    return start_triton([*command, "--model-control-mode", "explicit", "--load-model", "sleepy"])
 
 
 @pytest.fixture(params=["http", "grpc"])

@@ -99,10 +99,10 @@ def test_one_gpu_is_told_that_it_needs_two(count, nvidia_smi, capsys):
     assert large_model() is LARGE_MODELS[0]
 
 
-def test_the_container_is_published_on_loopback_and_removed(tmp_path, private_home, monkeypatch):
-    (tmp_path / "docker").write_text(f"#!{sys.executable}\n{DOCKER}")
-    (tmp_path / "docker").chmod(0o700)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+def test_the_container_is_published_on_loopback_and_removed(
+    tmp_path, private_home, monkeypatch, install_program
+):
+    install_program("docker", f"#!{sys.executable}\n{DOCKER}")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "a,b"))
     monkeypatch.setenv("HF_TOKEN", "not-to-be-shown")
     env = {"OMP_NUM_THREADS": 3, "VLLM_API_KEY": "not-to-be-shown"}

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from servinglab import BadInputError, ServerError, needs_container, start_triton, write_config
+from servinglab import BadInputError, ServerError, needs_container, start_triton
 from servinglab.book.execute import load, skipped_cells
 from servinglab.chapters import named
 from servinglab.environment.install import ensure_triton
@@ -20,7 +20,7 @@ from servinglab.paths import PACKAGE
 from servinglab.servers.ports import Port
 from servinglab.servers.triton import command as triton_command
 from servinglab.servers.triton.command import TritonCommand
-from support import all_gone, eventually, free_port, thread_counts
+from support import add_sleepy_model, all_gone, eventually, free_port, thread_counts
 
 PORTS = {"http": 1, "grpc": 2, "metrics": 3}
 OWNER = """
@@ -46,15 +46,6 @@ input()
 def test_a_bad_command_is_refused(flags, message, tmp_path):
     with pytest.raises(BadInputError, match=message):
         TritonCommand(["tritonserver", f"--model-repository={tmp_path}", *flags.split()])
-
-
-def add_sleepy_model(repository):
-    tensors = [("input", "seconds"), ("output", "slept")]
-    ports = [f'{side} {{ name: "{name}" data_type: TYPE_FP32 dims: 1 }}' for side, name in tensors]
-    write_config(repository / "sleepy", f'backend: "python" {" ".join(ports)}')
-    (repository / "sleepy/1").mkdir()
-    shutil.copy(PACKAGE / "apps/sleepy_model.py", repository / "sleepy/1/model.py")
-    return ["tritonserver", "--model-repository", repository]
 
 
 @pytest.mark.parametrize("name", ["digits (copy)", "a;b", "숫자"])
@@ -87,11 +78,9 @@ def test_the_wheel_takes_its_thread_count_from_env_or_the_shell(
         assert thread_counts(server) == {threads}
 
 
-def test_the_container_is_given_env_by_name(tmp_path, monkeypatch):
+def test_the_container_is_given_env_by_name(tmp_path, monkeypatch, install_program):
     said = 'case $1 in run) echo "$OMP_NUM_THREADS $*"; exit 1;; esac'
-    (tmp_path / "docker").write_text(f"#!/bin/sh\n{said}\n")
-    (tmp_path / "docker").chmod(0o700)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    install_program("docker", f"#!/bin/sh\n{said}\n")
     monkeypatch.setenv("SERVINGLAB_TRITON", "container")
     with pytest.raises(ServerError) as raised:
         start_triton(["tritonserver", f"--model-store={tmp_path}"], env={"OMP_NUM_THREADS": 3})
@@ -200,10 +189,8 @@ def test_the_container_gets_one_card_and_an_image_for_it(
         ('["name=seccomp,profile=builtin","name=rootless"]', []),
     ],
 )
-def test_a_container_writes_as_this_user(security, options, tmp_path, monkeypatch):
-    (tmp_path / "docker").write_text(f"#!/bin/sh\necho '{security}'\n")
-    (tmp_path / "docker").chmod(0o700)
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_a_container_writes_as_this_user(security, options, install_program):
+    install_program("docker", f"#!/bin/sh\necho '{security}'\n")
     assert docker.own_user_options() == options
 
 

@@ -4,7 +4,6 @@ import codecs
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 import torch
 
@@ -20,6 +19,7 @@ from servinglab import (
     start_triton,
     write_config,
 )
+from support import processes_of
 from triton_support import CONFIG, ONE, ROWS, Bench
 
 EMPTY_HANDED = """
@@ -48,7 +48,7 @@ def test_it_serves_a_config_saved_with_crlf_and_agrees_with_the_eager_model(benc
 
 
 def test_every_socket_is_on_loopback_and_telemetry_is_off(bench, model):
-    family = [psutil.Process(process.pid) for process in bench.server.process.processes()]
+    family = processes_of(bench.server)
     links = [link for process in family for link in process.net_connections()]
     assert len({link.laddr.port for link in links if link.status == "LISTEN"}) == 3
     ends = [end.ip for link in links for end in (link.laddr, link.raddr) if end]

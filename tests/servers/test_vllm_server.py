@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
@@ -21,7 +20,7 @@ from servinglab import (
 )
 from servinglab.memory.kv import kv_bytes_per_token
 from servinglab.memory.plan import plan_memory
-from support import thread_counts
+from support import processes_of, thread_counts
 
 KEY = "a-test-key"
 CACHE_BYTES = 150_000_000
@@ -34,10 +33,6 @@ def server():
     flags += f" --kv-cache-memory-bytes {CACHE_BYTES}"
     with start_vllm(f"vllm serve {profile().model} {flags}", env=THREADS) as running:
         yield running
-
-
-def processes_of(server):
-    return [psutil.Process(process.pid) for process in server.process.processes()]
 
 
 def test_the_key_is_wanted_and_no_command_line_or_log_shows_it(server):

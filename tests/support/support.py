@@ -5,7 +5,10 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from servinglab.chapters import named
+from servinglab.paths import PACKAGE, write_whole
 from servinglab.servers.ports import Port
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -22,9 +25,8 @@ def eventually(condition, seconds=CLEANUP_SECONDS):
 
 
 def free_port():
-    port = Port()
-    port.release()
-    return port.number
+    with Port() as port:
+        return port.number
 
 
 def port_is_free(port):
@@ -39,7 +41,6 @@ def port_is_free(port):
 
 def all_gone(processes):
     """Judged with psutil, so that the supervisor's own bookkeeping is not the witness."""
-    import psutil
 
     def gone(process):
         try:
@@ -50,13 +51,24 @@ def all_gone(processes):
     return all(map(gone, processes))
 
 
+def processes_of(server):
+    return [psutil.Process(each.pid) for each in server.process.processes()]
+
+
 def thread_counts(server):
     """The OMP_NUM_THREADS of its processes. One that has renamed itself shows no variables."""
-    import psutil
-
-    family = [psutil.Process(each.pid) for each in server.process.processes()]
+    family = processes_of(server)
     family += [member.parent() for member in family]  # This adds the guardian.
     return {member.environ().get("OMP_NUM_THREADS") for member in family} - {None}
+
+
+def add_sleepy_model(repository):
+    """Returns the command that serves it."""
+    tensors = [("input", "seconds"), ("output", "slept")]
+    ports = [f'{side} {{ name: "{name}" data_type: TYPE_FP32 dims: 1 }}' for side, name in tensors]
+    write_whole(repository / "sleepy/config.pbtxt", f'backend: "python" {" ".join(ports)}')
+    write_whole(repository / "sleepy/1/model.py", (PACKAGE / "apps/sleepy_model.py").read_text())
+    return ["tritonserver", "--model-repository", repository]
 
 
 def servinglab(*arguments, **variables):
