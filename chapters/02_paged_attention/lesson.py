@@ -183,8 +183,8 @@ server.stop()
 
 # %% takeaways [markdown]
 """
-Even then something is computed. The model must run the prompt's last token to get the next one,
-so the block that holds that token is never reused.
+Even when the whole prompt is cached, vLLM runs its last block again. The model must run the
+prompt's last token to get the next one, so the block that holds that token is never reused.
 
 This is also a trap. A benchmark that repeats one prompt skips nearly all its prefill, and reports
 a speed that real users will not see.
