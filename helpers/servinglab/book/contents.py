@@ -1,5 +1,6 @@
 """The contents page that JupyterLab opens first."""
 
+import re
 from typing import Any
 
 from nbformat.v4 import new_code_cell, new_markdown_cell
@@ -9,7 +10,9 @@ from servinglab.book.render import LANGUAGE_NAMES, assemble, contents_path, link
 from servinglab.book.tables import Lessons, chapter_table
 from servinglab.i18n import _, speaking
 
-_COLUMNS = ("lesson", "lab", "builds_on", "minutes", "seconds", "needs")
+_COLUMNS = ("lesson", "lab", "builds_on", "minutes", "needs")
+# A browser would break a Korean word in a narrow column between any two syllables.
+_WHOLE_WORDS = '<div style="word-break: keep-all">\n\n{}\n\n</div>'
 
 
 def contents(language: str, lessons: Lessons) -> Any:
@@ -22,7 +25,7 @@ def contents(language: str, lessons: Lessons) -> Any:
             _("To bring your progress up to date, save your notebooks and run the cell below."),
         ]
         paragraphs = [
-            chapter_table(_COLUMNS, lessons, language, here),
+            _WHOLE_WORDS.format(_unbroken(chapter_table(_COLUMNS, lessons, language, here))),
             _(
                 "**New to notebooks?** Open a lesson and press Shift+Enter to run one cell at a "
                 "time. Each lesson stands alone, so you can also run it whole from the Run menu."
@@ -47,3 +50,8 @@ def contents(language: str, lessons: Lessons) -> Any:
         new_markdown_cell("\n\n".join(paragraphs), id="contents"),
     ]
     return assemble(cells, {"kind": "contents", "language": language})
+
+
+def _unbroken(table: str) -> str:
+    """Keep a cell of figures, such as `25 + 20 min` or `02, 03`, on one line."""
+    return re.sub(r"(?<=\| )\d+( \+|,) [^|]*(?= \|)", lambda m: m[0].replace(" ", "\xa0"), table)
