@@ -1,4 +1,4 @@
-"""Measures the choices behind the cpu profile. docs/measurements.md says how to run it."""
+"""Measures the choices behind the cpu profile. See docs/contributor/measurements.md."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

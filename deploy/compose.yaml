@@ -1,4 +1,4 @@
-# The three tiers, with Prometheus and Grafana. docs/application.md has the steps.
+# The three tiers, with Prometheus and Grafana. docs/engineer/application.md has the steps.
 # Inside a container a server listens on every interface. Only `ports` reach the host, on loopback.
 name: three-tier
 

@@ -1,4 +1,4 @@
-# Every notebook and benchmark on a self-hosted GPU machine. See docs/gpu.md.
+# Every notebook and benchmark on a self-hosted GPU machine. See docs/contributor/gpu-testing.md.
 name: GPU
 
 # Never add a pull request trigger: it would run a stranger's code on that machine.

@@ -456,8 +456,9 @@ services["page"]["environment"]["APP_API_URL"], services["api"]["environment"]["
 # %% compose-read [markdown]
 """
 Inside a container, `localhost` is that container, so the address is `triton:8001`. Triton publishes
-no port at all: the only way to a model is through the login. With Docker, `docs/application.md` has
-the commands that start it. We have validated the file, and have never run it.
+no port at all: the only way to a model is through the login. With Docker,
+`docs/engineer/application.md` has the commands that start it. We have validated the file, and have
+never run it.
 """
 
 # %% stop

@@ -1,4 +1,5 @@
-# The workbook for macOS and Windows. This image has never been built; docs/install.md has the steps.
+# The workbook for macOS and Windows. This image has never been built.
+# docs/learner/install.md has the steps.
 FROM debian:12-slim
 RUN apt-get update && apt-get install -y --no-install-recommends \
         ca-certificates chromium gcc git libc6-dev python3 python3-pip socat tini \

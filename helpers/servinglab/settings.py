@@ -79,7 +79,7 @@ class Rehearsal(Table):
 
 
 class ChapterSettings(Table):
-    """A chapter.toml. Every key is optional, and docs/writing-a-chapter.md describes each."""
+    """A chapter.toml. Every key is optional. See docs/contributor/writing-a-chapter.md."""
 
     part: Line = ""
     goal: Line = ""

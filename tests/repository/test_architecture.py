@@ -151,7 +151,7 @@ def test_a_private_name_is_used_only_in_its_own_module():
 def test_the_architecture_page_names_every_room_in_this_order():
     rooms = set(map(room_of, LIBRARY))
     assert rooms == set().union(*LAYERS)
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/contributor/architecture.md").read_text()
     table = page.partition("## The package")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
     assert [set(re.findall(r"`(\w+)", row)) for row in rows] == LAYERS[1:]

@@ -77,7 +77,7 @@ def test_a_slip_in_chapter_toml_is_named(tmp_path, text):
         ("helpers/servinglab/servers/a_new_file.py", FIRST_CHAPTERS),
         ("requirements/cpu.txt", FIRST_CHAPTERS),
         ("deploy/grafana/dashboards/triton.json", {16}),
-        ("docs/triton.md", set()),
+        ("docs/engineer/triton.md", set()),
     ],
 )
 def test_a_change_selects_the_chapters_that_it_can_affect(path, numbers):

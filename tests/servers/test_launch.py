@@ -33,8 +33,8 @@ assert not process.alive()
 """
 
 
-def test_the_one_file_on_the_architecture_page_adds_a_server(tmp_path, private_home):
-    page = (ROOT / "docs/architecture.md").read_text()
+def test_the_one_file_in_the_guide_adds_a_server(tmp_path, private_home):
+    page = (ROOT / "docs/contributor/extending.md").read_text()
     source = page.partition("## Adding a server")[2].split("```")[1].removeprefix("python")
     copy = tmp_path / "helpers/servinglab"
     shutil.copytree(PACKAGE, copy)

@@ -34,7 +34,7 @@ def syllabus(name: str, workshop: Workshop, language: str, titles: Titles) -> st
             _(
                 "[Running a workshop]({page}) covers a shared server, a shared machine and "
                 "grading.",
-                page="../../docs/workshops.md",
+                page="../../docs/instructor/workshops.md",
             ),
             f"## {_('Chapter by chapter')}",
         ]

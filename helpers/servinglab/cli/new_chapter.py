@@ -57,7 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
         "   is left to translate in ko.md, id.md, ko.json and id.json.\n"
         "5. Try the lab's solution: `./servinglab run {number} --solutions`.\n"
         "\n"
-        "The guide is docs/writing-a-chapter.md.",
+        "The guide is docs/contributor/writing-a-chapter.md.",
         folder=chapter.source,
         number=f"{chapter.number:02}",
     )

@@ -1,4 +1,4 @@
-"""The rules, one file for each family of servers. `docs/diagnose.md` says how to add one."""
+"""The rules, one file for each family of servers. See docs/contributor/extending.md."""
 
 from servinglab.diagnose.rules import general, ray, triton, vllm, web
 
