@@ -4,6 +4,8 @@ This module is also the package of the chapters' code. `chapters/NN_name/checks.
 `servinglab.chapters.NN_name.checks`, in any process. Its neighbours are relative imports.
 """
 
+import keyword
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 
 from servinglab.errors import BadInputError, BookError
 from servinglab.i18n import LANGUAGES, _
-from servinglab.paths import chapter_folders, workbook
+from servinglab.paths import PACKAGE, chapter_folders, workbook
 
 if TYPE_CHECKING:
     from servinglab.settings import ChapterSettings
@@ -87,6 +89,16 @@ class Chapter:
 def all_chapters(root: Path | None = None) -> list[Chapter]:
     root = root or workbook()
     return [Chapter(root, folder.name) for folder in chapter_folders(root)]
+
+
+def is_importable(name: str) -> bool:
+    """Whether a lab can write `from servinglab.checks import NAME`."""
+    return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and not keyword.iskeyword(name)
+
+
+def is_librarys(name: str) -> bool:
+    """Whether `servinglab.checks.NAME` is a module of the library, which would hide a chapter's."""
+    return (PACKAGE / "checks" / f"{name}.py").is_file()
 
 
 def name_in(module_name: str) -> str:

@@ -7,14 +7,14 @@ in `syllabi/`.
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from servinglab.errors import BookError
-from servinglab.paths import chapter_folders, workbook
+from servinglab.paths import chapter_folders, read_source, workbook
 
 LANGUAGES = ("en", "ko", "id")
 LOCALES = Path(__file__).parent / "locales"
@@ -67,15 +67,16 @@ class Later:
 def catalogue(code: str) -> dict[str, str]:
     """Every translation into one language. `build` makes sure that no two folders disagree."""
     messages: dict[str, str] = {}
-    for folder in [workbook() / "syllabi", *chapter_folders(workbook()), LOCALES]:
-        messages |= translations_in(folder, code)
-    return messages
+    for folder in [workbook() / "syllabi", *chapter_folders(workbook())]:
+        with suppress(BookError):  # `build` reports it. Until then that folder speaks English.
+            messages |= translations_in(folder, code)
+    return messages | translations_in(LOCALES, code)
 
 
 def translations_in(folder: Path, code: str) -> dict[str, str]:
     path = folder / f"{code}.json"
     try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        return dict(json.loads(read_source(path))) if path.is_file() else {}
     except (ValueError, TypeError) as error:
         raise BookError(f"{path}: {error}") from None
 

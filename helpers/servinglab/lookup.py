@@ -57,7 +57,7 @@ def offered(part: str) -> Iterator[tuple[str, Chapter]]:
 
 def names_listed_in(file: Path) -> list[str]:
     """The `__all__` of a Python file, which is read and not imported."""
-    text = file.read_text(encoding="utf-8-sig")
+    text = file.read_text(encoding="utf-8-sig", errors="replace")
     listed = re.search(r"^__all__\b.*?=\s*[\[(](.*?)[\])]", text, re.MULTILINE | re.DOTALL)
     return re.findall(r"""["'](\w+)["']""", listed[1] if listed else "")
 
@@ -66,6 +66,7 @@ def attribute(package: str, name: str, part: str, own_names: Iterable[str]) -> A
     """The `__getattr__` of a package to which each chapter's PART.py adds names."""
     if name == "__all__":
         return sorted([*own_names, *dict(offered(part))])
-    if not name.startswith("_") and (chapter := dict(offered(part)).get(name)):
-        return getattr(chapter.load(part), name)
+    for listed, chapter in () if name.startswith("_") else offered(part):
+        if listed == name:  # If two chapters list it, `build` says so, and the earlier keeps it.
+            return getattr(chapter.load(part), name)
     raise AttributeError(f"module {package!r} has no attribute {name!r}")

@@ -4,6 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
+from servinglab.errors import BookError
+
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -41,6 +43,14 @@ def model_cache() -> Path:
     if chosen := os.environ.get("HF_HUB_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("HF_HOME") or user_cache() / "huggingface").expanduser() / "hub"
+
+
+def read_source(path: Path) -> str:
+    """The text of a file that an author wrote, with or without a byte order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise BookError(f"{path}: save it as UTF-8") from None
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

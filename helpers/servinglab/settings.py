@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationEr
 
 from servinglab.errors import BookError
 from servinglab.i18n import LANGUAGES
+from servinglab.paths import read_source
 
 
 def _require_language(code: str) -> str:
@@ -31,7 +32,7 @@ class Table(BaseModel, strict=True):
     def read(cls, path: Path, context: object = None) -> Self:
         """Read a file. Raises `BookError`, which names each key that is unknown or wrong."""
         try:
-            written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            written = tomllib.loads(read_source(path))
             return cls.model_validate(written, context=context)
         except ValidationError as error:
             reason = "; ".join(_describe(each["loc"], each["msg"]) for each in error.errors())

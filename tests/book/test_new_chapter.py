@@ -9,9 +9,11 @@ import sys
 import nbformat
 import pytest
 
-from servinglab.book import messages
+from servinglab import lookup
+from servinglab.book import build, folders, messages
 from servinglab.book.new_chapter import create
 from servinglab.chapters import Chapter, all_chapters
+from servinglab.errors import BookError
 from support import ROOT, servinglab
 
 FIRST, SECOND = "00_my_topic", "30_serving"
@@ -113,6 +115,48 @@ def test_an_instructor_who_does_not_translate_gets_english_where_they_edited(boo
     assert "Our shop gets" in lesson["intro"].source
     assert "핵심 정리" in lesson["takeaways"].source
     assert python(book, "-c", WRONG_ANSWER, language="ko").strip() == "Round it up."
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("30_renamed", "imports the checks of `serving`; import `renamed`"),
+        ("30_two words", "labs import its name"),
+        ("30_토큰", "labs import its name"),
+        ("30_outcome", "the library has `servinglab.checks.outcome`"),
+        ("00_serving", f"{FIRST} has that number"),
+        ("serving", "begin its name with two digits"),
+    ],
+)
+def test_a_slip_in_a_folders_name_is_named(tmp_path, name, said):
+    copy(["chapters/_template"], tmp_path)
+    for slug in (FIRST, SECOND):
+        create(Chapter(tmp_path, slug))
+    (tmp_path / "chapters" / SECOND).rename(tmp_path / "chapters" / name)
+    with pytest.raises(BookError, match=f"^chapters/{name}: .*{said}"):
+        folders.require_sound(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["lesson.py", "lab.py", "chapter.toml", "ko.md", "ko.json"])
+def test_a_file_in_another_encoding_is_named(tmp_path, file):
+    copy(["chapters/_template"], tmp_path)
+    create(chapter := Chapter(tmp_path, SECOND))
+    (chapter.source / file).write_text("# 한글", encoding="cp949")
+    with pytest.raises(BookError, match=f"{SECOND}/{file}: save it as UTF-8"):
+        list(build.problems(tmp_path))
+
+
+def test_one_chapters_slips_leave_the_others_working(book):
+    first, second = (book / "chapters" / slug for slug in (FIRST, SECOND))
+    (second / "ko.json").write_text('{"a": "b",}')
+    (second / "pictures.py").write_bytes((first / "pictures.py").read_bytes() + b"\xc7 =")
+    korean = json.loads((first / "ko.json").read_text())[HINT]
+    assert python(book, "-c", WRONG_ANSWER, language="ko").strip() == korean
+    name = lookup.names_listed_in(first / "pictures.py")[0]
+    code = f"from servinglab.plots import {name}; print({name}.__module__)"
+    assert FIRST in python(book, "-c", code)
+    said = python(book, "servinglab", "build", "--rerun", status=1)
+    assert f"`{name}` is taken by {FIRST}" in said and "Running" not in said
 
 
 def test_the_template_agrees_with_the_translations_of_our_chapters(tmp_path):

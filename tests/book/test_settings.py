@@ -91,11 +91,6 @@ def test_wrong_markers_are_refused(mine, text):
         build.all_files(mine.root)
 
 
-def test_two_chapters_cannot_share_a_number(mine):
-    create(Chapter(mine.root, "30_theirs"))
-    assert any("30_mine has that number" in line for line in build.problems(mine.root))
-
-
 def test_a_translation_that_is_optional_must_still_have_the_right_fields(mine):
     configure(mine, 'languages = ["en"]')
     korean = mine.source / "ko.json"

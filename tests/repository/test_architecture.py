@@ -31,7 +31,8 @@ LAYERS = [
     {"chapters"},
     {"settings"},
     {"i18n"},
-    {"errors", "paths"},
+    {"paths"},
+    {"errors"},
     {"apps"},  # Copied out of the package, so it imports nothing of ours.
 ]
 PUBLIC_MODULES = ["", ".plots", ".widgets", ".drills", ".examples", ".capstone"]

@@ -155,7 +155,14 @@ def test_an_interrupted_run_leaves_no_server(tmp_path, private_home, ending):
         test_lab=f"{HANGING}\ndef test_it(): execute(notebook('papermill'))",
         test_lesson=f"{HANGING}\ndef test_it(): under_nbval(notebook('nbval'), Path('x.ipynb'))",
     )
-    running = psutil.Popen([*command, "-n2"], cwd=tmp_path, start_new_session=True)
+    # A shell's background job ignores SIGINT, which is how xdist's workers would end themselves.
+    on_interrupt = signal.SIG_DFL if ending == "Ctrl+C" else signal.SIG_IGN
+    running = psutil.Popen(
+        [*command, "-n2"],
+        cwd=tmp_path,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, on_interrupt),
+    )
     assert eventually(lambda: all((tmp_path / f).exists() for f in ("papermill", "nbval")), 180)
     assert eventually(lambda: sum(p.name() == "sleep" for p in running.children(True)) == 2, 60)
     family = running.children(recursive=True)

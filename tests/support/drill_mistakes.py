@@ -5,11 +5,12 @@ import tomllib
 from servinglab import diagnose_log, profile
 from servinglab.drills.cases import by_chapter, case_named
 from servinglab.i18n import speaking
+from servinglab.paths import read_source
 
 
 def wrong_fixes(name):
     [chapter] = (each for each, cases in by_chapter().items() if case_named(name) in cases)
-    written = tomllib.loads((chapter.source / "answers.toml").read_text())
+    written = tomllib.loads(read_source(chapter.source / "answers.toml"))
     fixes = written.get(name, {}).get("wrong-fix", [])
     assert all(fix.keys() <= {"old", "new", "hint", "cause", "profile"} for fix in fixes)
     return [fix for fix in fixes if fix.get("profile") in (None, profile().name)]

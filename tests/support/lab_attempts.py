@@ -8,6 +8,7 @@ from nbformat.v4 import new_code_cell
 from servinglab.book.execute import execute
 from servinglab.book.source import read_cells, with_answers, without_answers
 from servinglab.drills.cases import by_chapter
+from servinglab.paths import read_source
 from support import ROOT
 
 # An answer may import or define anything, so each gets its own copy of the notebook's names.
@@ -27,7 +28,7 @@ def attempts(chapter):
     """The exercise, the answer, its check, the status and words to expect, and a label."""
     cells = {cell.id: cell for cell in read_cells(chapter.source / "lab.py")}
     checks = {c.id.removesuffix("-check"): c.text for c in cells.values() if "check" in c.tags}
-    written = tomllib.loads((chapter.source / "answers.toml").read_text())
+    written = tomllib.loads(read_source(chapter.source / "answers.toml"))
     drills = {case.name for case in by_chapter().get(chapter, [])}
     assert written.keys() >= checks.keys(), "answers.toml needs an answer for each exercise"
     assert written.keys() <= {*checks, *drills}, "answers.toml names an unknown exercise or drill"

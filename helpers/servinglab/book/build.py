@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from servinglab import lookup, plots, widgets
 from servinglab.book import messages, outputs, render, tables, translations
 from servinglab.book.contents import contents
 from servinglab.book.execute import execute
@@ -126,8 +124,6 @@ def all_files(root: Path) -> dict[Path, str]:
 def problems(root: Path) -> Iterator[str]:
     """Everything that `build --check` fails on."""
     yield from messages.all_problems(root)
-    yield from _chapters_alike(root)
-    yield from _names_given_twice()
     yield from cases.problems()
     for chapter in all_chapters(root):
         yield from Edition(chapter).problems()
@@ -145,22 +141,6 @@ def problems(root: Path) -> Iterator[str]:
     for stray in sorted(path.relative_to(root) for path in root.glob("syllabi/*/*.md")):
         if stray not in expected:
             yield f"{stray}: no workshop generates this; remove it"
-
-
-def _chapters_alike(root: Path) -> Iterator[str]:
-    """An update can bring a chapter with the number or the name of an instructor's own."""
-    for first, second in combinations(all_chapters(root), 2):
-        if first.number == second.number or first.name == second.name:
-            yield f"chapters/{second.slug}: {first.slug} has that number or name; rename one folder"
-
-
-def _names_given_twice() -> Iterator[str]:
-    for part, package in (("pictures", plots), ("widgets", widgets)):
-        taken = set(vars(package))
-        for name, chapter in lookup.offered(part):
-            if name in taken:
-                yield f"chapters/{chapter.slug}/{part}.py: {package.__name__}.{name} is taken"
-            taken.add(name)
 
 
 def _difference(found: str, expected: str) -> str:

@@ -20,6 +20,7 @@ from servinglab.book.execute import (
 )
 from servinglab.book.render import text_of
 from servinglab.paths import write_whole
+from servinglab.servers.guardian import end_with_parent
 
 # nbval is a pytest plug-in. It gets a pytest of its own, with none of the caller's settings.
 _COMMAND = [sys.executable, "-P", "-m", "pytest", "-c", os.devnull, "--rootdir=.", "--confcutdir=."]
@@ -40,7 +41,9 @@ def under_nbval(notebook: Any, relative: Path) -> Execution:
         path = Path(scratch, relative)
         write_whole(path, text_of(notebook))
         env = os.environ | {"SERVINGLAB_LANG": "en", "PYTEST_ADDOPTS": ""}
-        status = subprocess.call([*_COMMAND, path.name], cwd=path.parent, env=env)
+        status = subprocess.call(
+            [*_COMMAND, path.name], cwd=path.parent, env=env, preexec_fn=end_with_parent
+        )
         done = nbformat.read(nbval_recorder.recording_of(path), as_version=4)
     error = _first_error(done) or (f"nbval ended with exit code {status}" if status else "")
     return Execution(done, time.monotonic() - began, peak_gib=0, error=error)

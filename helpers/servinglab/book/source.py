@@ -10,6 +10,7 @@ import jupytext
 
 from servinglab.drills.cases import case_named
 from servinglab.errors import BookError
+from servinglab.paths import read_source
 
 _ANSWER_BLOCK = re.compile(r"^( *)# begin answer\n(.*?)^ *# end answer$", re.MULTILINE | re.DOTALL)
 _ANSWER_LINE = re.compile(r"^( *\w+ = )(.*?)  # answer$", re.MULTILINE)
@@ -28,7 +29,7 @@ def read_cells(path: Path) -> list[Cell]:
     if not path.is_file():
         raise BookError(f"{path}: missing")
     cells: dict[str, Cell] = {}
-    text = path.read_text(encoding="utf-8-sig")
+    text = read_source(path)
     for cell in jupytext.reads(text, fmt="py:percent").cells:
         name = cell.metadata.get("title", "")
         if not re.fullmatch(r"[a-z0-9-]{1,64}", name) or name in cells:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from servinglab.book.source import Cell, prose_fingerprint
 from servinglab.errors import BookError
+from servinglab.paths import read_source
 
 _HEADER = re.compile(r"^<!-- ((?:lesson|lab)/[a-z0-9-]+) (\w+) --> *$", re.MULTILINE)
 _FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
@@ -24,10 +25,7 @@ class Passage:
 def read_passages(path: Path) -> dict[str, Passage]:
     if not path.is_file():
         return {}
-    try:
-        _preamble, *parts = _HEADER.split(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BookError(f"{path}: save it as UTF-8") from None
+    _preamble, *parts = _HEADER.split(read_source(path))
     passages = {}
     for key, follows, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         if key in passages:

@@ -68,7 +68,7 @@ def _not_run(exercise: Exercise, answers: Answers) -> Mark:
 def _with_warning(mark: Mark, exercise: Exercise, answers: Answers, is_ours: bool) -> Mark:
     if is_ours or (exercise.is_long and answers.holds_solution(exercise)):
         return replace(mark, warning="our_solution")
-    if mark.status != "passed" and answers.shows_pass(exercise):
+    if mark.judged and mark.status != "passed" and answers.shows_pass(exercise):
         return replace(mark, warning="pass_not_repeated")
     return mark
 

@@ -26,9 +26,10 @@ def validate(arguments: argparse.Namespace) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from servinglab.book import build
+    from servinglab.book import build, folders
 
     root = workbook()
+    folders.require_sound(root)
     if not arguments.check:
         forced = [] if arguments.rerun is None else select(arguments.rerun)
         for edition in [build.Edition(chapter) for chapter in all_chapters()]:

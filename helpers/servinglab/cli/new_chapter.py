@@ -1,12 +1,10 @@
 """Start a chapter of your own: a folder with a small lesson and lab that already work."""
 
 import argparse
-import keyword
-import pkgutil
 import re
 
 from servinglab.book.workspace import require_folder
-from servinglab.chapters import Chapter, all_chapters
+from servinglab.chapters import Chapter, all_chapters, is_importable, is_librarys
 from servinglab.errors import BadInputError
 from servinglab.i18n import _
 from servinglab.paths import PACKAGE, workbook
@@ -72,8 +70,7 @@ def _chapter_for(words: list[str]) -> Chapter:
     number = max((chapter.number + 1 for chapter in book), default=0)
     if numbered := re.fullmatch(r"([0-9]{1,9})_(.*)", name):
         number, name = int(numbered[1]), numbered[2]
-    is_importable = re.fullmatch("[a-z][a-z0-9_]*", name) and not keyword.iskeyword(name)
-    if not is_importable or len(name) > LONGEST_NAME:
+    if not is_importable(name) or len(name) > LONGEST_NAME:
         raise BadInputError(
             _(
                 "{name!r} cannot be a chapter's name, because labs import it. Use up to {longest} "
@@ -83,7 +80,7 @@ def _chapter_for(words: list[str]) -> Chapter:
                 longest=LONGEST_NAME,
             )
         )
-    if name in {module.name for module in pkgutil.iter_modules([str(PACKAGE / "checks")])}:
+    if is_librarys(name):
         raise BadInputError(
             _("The library already has `servinglab.checks.{name}`. Choose another name.", name=name)
         )

@@ -25,6 +25,11 @@ LONGEST_TMPDIR = 40  # Servers put sockets there, and a socket's path has at mos
 _prctl = ctypes.CDLL(None).prctl
 
 
+def end_with_parent() -> None:
+    """As a `preexec_fn`, has the child killed when the thread that started it ends."""
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
 def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command: list[str]) -> int:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -43,7 +48,7 @@ def guard(owner: int, name: str, record_path: Path, cleanup: list[str], command:
         server = subprocess.Popen(
             command,
             env=os.environ | {"TMPDIR": scratch},
-            preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0),
+            preexec_fn=end_with_parent,
         )
         while server.poll() is None and not signals and os.getppid() == owner:
             if (family := {itself, *own.now()}) != set(record.processes):
