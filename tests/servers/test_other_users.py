@@ -260,7 +260,10 @@ def test_a_kernels_outputs_need_its_key_and_the_browser_is_given_no_token(privat
             subscriber.linger = 0
             subscriber.subscribe(b"")
             subscriber.connect(f"tcp://127.0.0.1:{kernel['iopub_port']}")
-        assert own.poll(120_000)  # A kernel greets each subscriber.
+        # A kernel greets only the first subscriber to a topic, and JupyterLab also takes b"".
+        for subscriber, topic in ((other, b"other"), (own, b"own")):
+            subscriber.subscribe(topic)
+        assert own.poll(120_000)
         assert not other.poll(500)
     assert eventually(lambda: opened.exists() and opened.read_text())
     assert ("s3cret" in opened.read_text()) == jupyter.under_wsl()
