@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from servinglab.i18n import _
-from servinglab.plots.shapes import arrow, box, canvas, label
+from servinglab.plots.shapes import CODE_FONT, arrow, box, canvas, label
 from servinglab.plots.style import BLUE, GREEN, ORANGE, RED, picture
 
 __all__ = ["scrape_diagram"]
@@ -16,7 +16,7 @@ def scrape_diagram(figure: Figure) -> str:
     for row, name in enumerate(["FastAPI", "Triton", "vLLM", "Ray Serve"]):
         box(axes, (0, 1.95 * row), (4.4, 1.6), GREEN, name)
         arrow(axes, (8.5, 2.6 + 0.75 * row), (4.4, 0.8 + 1.95 * row))
-    label(axes, (7.3, 0.7), "GET /metrics", family="monospace", size=9)
+    label(axes, (7.3, 0.7), "GET /metrics", **CODE_FONT)
     box(axes, (8.5, 1.9), (5, 3.6), ORANGE)
     label(axes, (11, 2.7), "Prometheus", weight="bold")
     label(axes, (11, 4.1), _("reads every few\nseconds, and stores"), fontsize=9)
@@ -24,5 +24,5 @@ def scrape_diagram(figure: Figure) -> str:
     for row, (name, shade) in enumerate(readers.items()):
         box(axes, (17.6, 0.4 + 2.5 * row), (4.4, 1.6), shade, name)
         arrow(axes, (17.6, 1.2 + 2.5 * row), (13.5, 2.8 + 0.9 * row))
-    label(axes, (15.3, 1), "PromQL", family="monospace", size=9)
+    label(axes, (15.3, 1), "PromQL", **CODE_FONT)
     return _("Prometheus pulls metrics from each server. Charts and alerts query Prometheus.")
